@@ -26,7 +26,7 @@ find_package(Threads REQUIRED)
 
 # The engine knows nothing of PyTorch.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/ir/*.cpp src/runtime/*.cpp src/backends/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "/simd\\.cpp$|/backends/pjrt/")
+list(FILTER engine_sources EXCLUDE REGEX "/simd/|/backends/pjrt/")
 add_library(tarry_engine STATIC ${engine_sources})
 target_include_directories(tarry_engine PUBLIC src)
 target_link_libraries(tarry_engine PRIVATE tarry_llvm Threads::Threads ${CMAKE_DL_LIBS})
@@ -36,7 +36,7 @@ set_property(SOURCE src/backends/cpu/partials.cpp src/backends/cpu/library/convo
   PROPERTY COMPILE_OPTIONS -O3)
 
 function(add_simd_kernels table)
-  add_library(simd_${table} OBJECT src/backends/cpu/library/simd.cpp)
+  add_library(simd_${table} OBJECT src/backends/cpu/library/simd/table.cpp)
   target_include_directories(simd_${table} PRIVATE src)
   target_compile_definitions(simd_${table} PRIVATE TARRY_SIMD=k${table})
   # GCC 12 warns about the deliberately undefined vectors in its own intrinsics.

@@ -60,7 +60,7 @@ installs: venv ## install the last commit in three new environments, and run the
 	tools/toolchain.sh >/dev/null
 	"$(BIN)/python" tools/check_installs.py $(ARGS)
 
-bench: build .venv/.bench ## time the workloads under each engine; without ARGS, the cliffs too
+bench: build .venv/.bench build/torch_xla/.installed ## time the workloads under each engine; without ARGS, the cliffs too
 	"$(BIN)/python" -m benchmarks $(ARGS)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.cliffs)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.data_parallel)
@@ -112,7 +112,8 @@ clean: ## remove what was built; keep .venv
 
 build/torch_xla/.installed: | .venv/bin/uv
 	"$(BIN)/uv" venv --clear --python "$(BIN)/python" $(@D)
-	"$(BIN)/uv" pip install --python $(@D)/bin/python --compile-bytecode "torch==2.9.*" "torch_xla==2.9.*"
+	"$(BIN)/uv" pip install --python $(@D)/bin/python --compile-bytecode \
+	    "torch==2.9.*" "torch_xla==2.9.*" transformers
 	touch $@
 
 build/build.ninja: .venv/.torch-$(TORCH)

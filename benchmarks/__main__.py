@@ -5,8 +5,8 @@ its work has ended and its result is on the host; the time given is the median a
 Peak memory is the whole process's. For ONNX Runtime and OpenVINO it includes PyTorch and the
 exporter, and their first step includes exporting.
 
-`xla_cpu` is Tarry with OpenXLA's CPU plugin in place of its own back end. It uses every core,
-whatever `--threads` says.
+`xla_cpu` is Tarry with OpenXLA's CPU plugin in place of its own back end, and `torch_xla` is
+PyTorch/XLA 2.9 on its CPU device. Both use every core, whatever `--threads` says.
 
 Inductor is shown at its best. Weights are frozen for inference, and it gets the lowest figures
 of its variants: the defaults, max-autotune with the C++ wrapper, and an eager optimizer. It needs

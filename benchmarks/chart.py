@@ -7,6 +7,7 @@ from benchmarks.report import LABELS, Report
 COLOURS = {
     "tarry": "#0072b2",
     "xla_cpu": "#009e73",
+    "torch_xla": "#d55e00",
     "inductor": "#e69f00",
     "onnxruntime": "#999999",
     "openvino": "#cc79a7",
@@ -45,7 +46,7 @@ def draw(report: Report, path: Path) -> bool:
     axes.set_ylim(row - 1, -1)
     axes.set_xlabel(f"times as fast as eager PyTorch\n{report.setting()}", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     # Fixed ids and no date, so that the file changes only when the figures do.
     with matplotlib.rc_context({"svg.hashsalt": "tarry"}):
         figure.savefig(path, metadata={"Date": None})

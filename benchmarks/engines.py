@@ -1,14 +1,19 @@
 """The ways of running a workload that are compared."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from benchmarks import serving
 from benchmarks.workloads import Wrap
 
-ENGINES = ("eager", "inductor", "tarry", "xla_cpu", "onnxruntime", "openvino")
+ENGINES = ("eager", "inductor", "tarry", "xla_cpu", "torch_xla", "onnxruntime", "openvino")
+
+# The real PyTorch/XLA needs an older PyTorch. `make bench` installs both there.
+PYTHONS = {"torch_xla": Path(__file__).parents[1] / "build/torch_xla/bin/python"}
 
 # The serving engines take one forward pass: no gradients, writes in place or decoding loop.
 EXPORTABLE = ("encoder_serve", "resnet50_infer", "distilbert_infer")
@@ -47,6 +52,11 @@ def set_up(variant: str, training: bool = False, bfloat16: bool = False) -> Engi
 
             tarry.config.device = "cpu" if variant == "tarry" else variant
             return Engine(str(tarry.device()), sync=tarry.sync, stats=tarry.stats)
+        case "torch_xla":
+            os.environ["PJRT_DEVICE"] = "CPU"
+            import torch_xla
+
+            return Engine(str(torch_xla.device()), sync=torch_xla.sync)
         case "onnxruntime":
             return Engine(wrap=lambda f: serving.Exported(f, serving.load_onnxruntime))
         case "openvino":

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import flops, machine, others, pretrained, workloads
-from benchmarks.engines import Engine, is_training, set_up, variants_of
+from benchmarks.engines import PYTHONS, Engine, is_training, set_up, variants_of
 from benchmarks.turns import take_turns
 from benchmarks.workloads import Step
 
@@ -122,7 +122,8 @@ def measure(workload: str, engines: list[str], options: Options) -> Result:
         for names in variants.values()
         for variant in names
     }
-    last = {variant: turns[-1] for variant, turns in take_turns(contenders, 1 + TURNS).items()}
+    taken = take_turns(contenders, 1 + TURNS, pythons=PYTHONS)
+    last = {variant: turns[-1] for variant, turns in taken.items()}
 
     if "eager" in last and workload not in WITH_DROPOUT:
         tolerances = BFLOAT16_TOLERANCES if options.bfloat16 else TOLERANCES

@@ -11,6 +11,7 @@ LABELS = {
     "inductor": "Inductor",
     "tarry": "Tarry",
     "xla_cpu": "XLA's CPU plugin",
+    "torch_xla": "PyTorch/XLA",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
 }

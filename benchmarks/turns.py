@@ -7,6 +7,7 @@ or memory. A contender is a generator function: each `yield` ends a turn.
 import contextlib
 import multiprocessing
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -37,12 +38,31 @@ def _take_turn() -> Any:
     return next(_turns)
 
 
+@contextlib.contextmanager
+def _spawning(python: Path | None) -> Iterator[None]:
+    """A spawned process gets its parent's interpreter and `sys.path`, unless these are swapped."""
+    own_path = sys.path
+    if python is not None:
+        listing = subprocess.check_output([python, "-c", "import sys; print(*sys.path, sep=':')"])
+        sys.path = [str(Path(__file__).parents[1]), *listing.decode().strip().split(":")]
+        multiprocessing.set_executable(python)
+    try:
+        yield
+    finally:
+        sys.path = own_path
+        multiprocessing.set_executable(sys.executable)
+
+
 def take_turns(
-    contenders: Mapping[Hashable, Contender], rounds: int, cache: Path | None = None
+    contenders: Mapping[Hashable, Contender],
+    rounds: int,
+    cache: Path | None = None,
+    pythons: Mapping[Any, Path] | None = None,
 ) -> dict[Hashable, list[Any]]:
     """What each contender yielded. One that fails is reported and left out.
 
-    Compilation caches start empty, unless `cache` names a folder to keep them in.
+    Compilation caches start empty, unless `cache` names a folder to keep them in. `pythons` names
+    the interpreters of contenders that need an environment of their own.
     """
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
@@ -60,7 +80,9 @@ def take_turns(
             for name in list(results):
                 time.sleep(PAUSE_SECONDS)
                 try:
-                    results[name].append(processes[name].submit(_take_turn).result())
+                    with _spawning(None if results[name] else (pythons or {}).get(name)):
+                        turn = processes[name].submit(_take_turn)
+                    results[name].append(turn.result())
                 except Exception as error:
                     del results[name]
                     output = logs[name].read_text(errors="replace")

@@ -1,6 +1,7 @@
 """Data-parallel training: the `torch.distributed` back end `"xla"`, and the optimizer's step."""
 
 import datetime
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -51,14 +52,17 @@ def _buckets(tensors: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
     """In the order in which they fill, which is that in which a backward pass can send them."""
     full: list[list[torch.Tensor]] = []
     filling: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
+    filled: Counter[object] = Counter()
     for tensor in tensors:
         if tensor.nbytes >= _BUCKET_BYTES:
             full.append([tensor])
             continue
         kind = tensor.dtype, tensor.device
         filling.setdefault(kind, []).append(tensor)
-        if sum(member.nbytes for member in filling[kind]) >= _BUCKET_BYTES:
+        filled[kind] += tensor.nbytes
+        if filled[kind] >= _BUCKET_BYTES:
             full.append(filling.pop(kind))
+            del filled[kind]
     return full + list(filling.values())
 
 

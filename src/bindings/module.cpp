@@ -60,9 +60,7 @@ py::dict read_stats() {
   py::dict values;
 #define TARRY_READ(name) values[#name] = stats.name.load();
   TARRY_COUNTERS(TARRY_READ)
-  TARRY_READ(compile_seconds)
-  TARRY_READ(bind_seconds)
-  TARRY_READ(run_seconds)
+  TARRY_TIMES(TARRY_READ)
 #undef TARRY_READ
   const auto usage = runtime::device_allocator().usage();
   values["aten_calls"] = stats.aten_calls();
@@ -87,7 +85,7 @@ void bind_engine(py::module_& module) {
       .def("launch",
            [](const Mark& mark, std::string_view cause) { Engine::get().launch(mark, cause); })
       .def("wait", [](const Mark& mark) { Engine::get().wait_for(mark); });
-  module.def("has_failed", [] { return runtime::stats().programs_failed > 0; });
+  module.def("has_failed", [] { return Engine::get().has_failed(); });
   module.def("is_lost", [](const at::Tensor& tensor) {
     return tensor.device() == aten::device() && tensor.has_storage() &&
            Engine::get().is_lost(aten::buffer_of(tensor.storage()));
@@ -146,11 +144,6 @@ void bind_device(py::module_& module) {
     std::map<std::string, int64_t> counts;
     for (const aten::Op* op : aten::lowered_ops()) counts[op->name] = op->lowered_records;
     return counts;
-  });
-  module.def("lowered_ops", [] {
-    std::vector<std::string> names;
-    for (const aten::Op* op : aten::lowered_ops()) names.push_back(op->name);
-    return names;
   });
 }
 

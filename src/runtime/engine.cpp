@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include <algorithm>
+#include <utility>
 
 #include "runtime/faults.h"
 #include "runtime/hardware.h"
@@ -13,30 +13,6 @@
 
 namespace tarry::runtime {
 namespace {
-
-// Bytes that only traces keep alive, dropped by this thread since its last cut.
-thread_local int64_t dropped_bytes = 0;
-
-// Under a memory limit, a program must also be left some room to run in.
-bool holds_too_much() {
-  const int64_t limit = settings().memory_limit.number();
-  return dropped_bytes > settings().max_pending_bytes.number() ||
-         (limit != 0 && dropped_bytes > 0 &&
-          std::cmp_greater(dropped_bytes + device_allocator().usage().in_use, limit));
-}
-
-template <typename Visit>
-void for_each_use(Buffer& buffer, Visit visit) {
-  if (buffer.use.recorder != nullptr) visit(buffer.use);
-  for (const Buffer::Use& use : buffer.more_uses) visit(use);
-}
-
-void remove_use(Buffer& buffer, const Recorder* recorder) {
-  std::erase_if(buffer.more_uses, [&](const Buffer::Use& use) { return use.recorder == recorder; });
-  if (buffer.use.recorder == recorder) buffer.use = {};
-  buffer.pending.store(buffer.use.recorder != nullptr || !buffer.more_uses.empty(),
-                       std::memory_order_relaxed);
-}
 
 void raise(const Failure& failure) {
   *failure.reported = true;
@@ -100,33 +76,8 @@ void Engine::retire(Recorder* recorder) {
 
 void Engine::release(Buffer* buffer) {
   buffer->held.store(false, std::memory_order_relaxed);
-  if (buffer->defined && buffer->pending) dropped_bytes += buffer->bytes;
+  if (buffer->defined && buffer->pending) CutPolicy::count_dropped(buffer->bytes);
   Unreference()(buffer);
-}
-
-int Engine::slot_for(Recorder& recorder, Buffer& buffer) {
-  int slot = -1;
-  for_each_use(buffer, [&](const Buffer::Use& use) {
-    if (use.recorder == &recorder) slot = use.slot;
-  });
-  if (slot >= 0) return slot;
-  slot = static_cast<int>(recorder.trace.slots.size());
-  recorder.trace.slots.push_back({share(buffer)});
-  (buffer.use.recorder == nullptr ? buffer.use : buffer.more_uses.emplace_back()) = {&recorder,
-                                                                                     slot};
-  buffer.pending.store(true, std::memory_order_relaxed);
-  return slot;
-}
-
-// A trace that must be launched before the buffer is touched in this way.
-Recorder* Engine::conflict(Buffer& buffer, bool writes, const Recorder* except) {
-  Recorder* found = nullptr;
-  for_each_use(buffer, [&](const Buffer::Use& use) {
-    if (use.recorder != except && (writes || use.recorder->trace.slots[use.slot].written())) {
-      found = use.recorder;
-    }
-  });
-  return found;
 }
 
 // The caller has made sure that the queue has room, unless the recorder is its own.
@@ -136,68 +87,19 @@ void Engine::cut(Lock& lock, Recorder& recorder, std::string_view cause) {
     throw std::runtime_error("tarry.step(full_graph=True) would be cut by " + std::string(cause));
   }
   while (!trace.records.empty() && !queue_.has_room()) queue_.wait_for_room(lock);
-  recorder.anchor = recorder.context = 0;
-  recorder.context_weight = 1;
-  recorder.streamed_bytes = recorder.streamed_products = 0;
-  dropped_bytes = 0;
+  recorder.policy.restart();
   if (trace.records.empty()) return;
-  const Ticket ticket = queue_.launched() + 1;
-  for (Slot& slot : trace.slots) {
-    Buffer& buffer = *slot.buffer;
-    remove_use(buffer, &recorder);
-    slot.held = slot.held || buffer.held.load(std::memory_order_relaxed);
-    slot.defined = buffer.defined.load(std::memory_order_relaxed);
-    if (slot.temporary()) continue;
-    buffer.defined.store(true, std::memory_order_relaxed);
-    buffer.last_use = ticket;
-    if (slot.written() || !slot.defined) buffer.last_write = ticket;
-  }
+  recorder.seal(queue_.launched() + 1);
   trace.threads = host().thread_count();
   trace.site = Visit::site();
   note_cut(trace, cause);
   queue_.push(trace, recorder.inbox);
-  if (const auto mark = std::exchange(recorder.mark, nullptr)) *mark = {nullptr, ticket};
 }
 
 // Another thread's recorder may be gone after a wait, so the caller has to look for it again.
 void Engine::cut_when_room(Lock& lock, Recorder& recorder, std::string_view cause) {
   if (queue_.has_room()) return cut(lock, recorder, cause);
   queue_.wait_for_room(lock);
-}
-
-// A loop without syncs must be cut at the same place in each round, or no program would be seen
-// twice. So after a cut at the limit, the next falls where the latest records are the same again.
-bool Engine::is_due(Recorder& recorder) {
-  constexpr uint64_t kBase = 0x9e3779b97f4a7c15;
-  const std::vector<Record>& records = recorder.trace.records;
-  const int64_t count = std::ssize(records), limit = settings().max_pending_ops.number();
-  const int64_t remembered = limit / 4 + 1;
-  recorder.context = recorder.context * kBase + records.back().signature->form;
-  if (count > remembered) {
-    recorder.context -= recorder.context_weight * records[count - 1 - remembered].signature->form;
-  } else {
-    recorder.context_weight *= kBase;
-  }
-  return recorder.whole_steps == 0 &&
-         (count >= limit || (count >= remembered && recorder.context == recorder.anchor) ||
-          holds_too_much());
-}
-
-// Generating text takes Python about as long to record as the weights take to read, and each token
-// ends in a read. So the layers that have been recorded run meanwhile. Cutting just before a
-// product costs no fusion.
-void Engine::launch_early(Lock& lock, Recorder& recorder, const Signature& next) {
-  constexpr int64_t kLeastProducts = 4;
-  const int64_t enough = settings().early_launch_bytes.number();
-  if (enough > 0 && recorder.streamed_bytes >= enough &&
-      recorder.streamed_products >= kLeastProducts && recorder.whole_steps == 0 &&
-      host().thread_count() > 1) {
-    recorder.trace.early = true;
-    cut(lock, recorder, "an early launch");
-    queue_.wake();
-  }
-  recorder.streamed_bytes += next.streamed_bytes;
-  ++recorder.streamed_products;
 }
 
 void Engine::record(std::shared_ptr<const Signature> signature, std::span<const Argument> arguments,
@@ -207,7 +109,11 @@ void Engine::record(std::shared_ptr<const Signature> signature, std::span<const 
   const bool at_once = settings().mode.number() == kEager && own.whole_steps == 0 &&
                        signature->background == Signature::Call::None;
   Lock lock(queue_.mutex);
-  if (signature->streamed_bytes > 0) launch_early(lock, own, *signature);
+  if (own.policy.should_launch_before(*signature) && own.whole_steps == 0) {
+    own.trace.early = true;
+    cut(lock, own, "an early launch");
+    queue_.wake();
+  }
   for (size_t i = 0; !open_calls_.empty() && i < arguments.size(); ++i) {
     end_calls(lock, *arguments[i].buffer, signature->operands[i].written, own);
   }
@@ -226,30 +132,19 @@ void Engine::append(Lock& lock, Recorder& own, std::shared_ptr<const Signature> 
     queue_.wake();
   }
   for (size_t i = 0; i < arguments.size();) {
-    Recorder* other = conflict(*arguments[i].buffer, signature->operands[i].written, &own);
+    Recorder* other =
+        Recorder::in_the_way(*arguments[i].buffer, signature->operands[i].written, &own);
     i = other == nullptr ? i + 1 : 0;
     if (other == nullptr) continue;
     cut_when_room(lock, *other, "another thread's use of its tensors");
     queue_.wake();
   }
-  Trace& trace = own.trace;
-  const int index = static_cast<int>(trace.records.size());
-  const int first_operand = static_cast<int>(trace.operands.size());
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const int slot = slot_for(own, *arguments[i].buffer);
-    if (signature->operands[i].written) trace.slots[slot].last_write = index;
-    if (signature->background != Signature::Call::None) trace.slots[slot].held = true;
-    trace.operands.push_back({slot, arguments[i].offset});
-  }
-  trace.work += signature->work;
-  trace.records.push_back(
-      {std::move(signature), first_operand, static_cast<int>(trace.scalars.size()), Visit::site()});
-  trace.scalars.insert(trace.scalars.end(), scalars.begin(), scalars.end());
+  own.add(std::move(signature), arguments, scalars, Visit::site());
   ++stats().ops_recorded;
-  if (is_due(own)) {
-    const uint64_t context = own.context;
+  if (own.policy.is_full(own.trace.records) && own.whole_steps == 0) {
+    const uint64_t context = own.policy.context();
     cut(lock, own, "the limit on pending work");
-    own.anchor = context;
+    own.policy.cut_again_at(context);
     queue_.wake();
   }
 }
@@ -275,7 +170,8 @@ void Engine::launch_calls(std::string_view cause, bool wait) {
   const Visit visit(cause);
   Recorder& own = recorder();
   Lock lock(queue_.mutex);
-  while (Recorder* user = conflict(call_order_, true, nullptr)) cut_when_room(lock, *user, cause);
+  while (Recorder* user = Recorder::in_the_way(call_order_, true))
+    cut_when_room(lock, *user, cause);
   queue_.wake();
   if (!wait) return;
   queue_.wait_for(lock, call_order_.last_use);
@@ -284,7 +180,7 @@ void Engine::launch_calls(std::string_view cause, bool wait) {
 
 void Engine::launch_calls_if_idle(std::chrono::milliseconds idle) {
   Lock lock(queue_.mutex);
-  Recorder* user = conflict(call_order_, true, nullptr);
+  Recorder* user = Recorder::in_the_way(call_order_, true);
   const auto now = std::chrono::steady_clock::now();
   const int64_t progress =
       user == nullptr ? 0 : queue_.launched() << 32 | user->trace.records.size();
@@ -332,13 +228,9 @@ std::shared_ptr<const Mark> Engine::mark() {
 }
 
 Trace Engine::pending() {
-  const Trace& own = recorder().trace;
+  const Recorder& own = recorder();
   const Lock lock(queue_.mutex);
-  Trace copy{own.records, own.operands, own.scalars, {}};
-  for (const auto& [buffer, last_write, defined, held] : own.slots) {
-    copy.slots.push_back({share(*buffer), last_write, buffer->defined, held || buffer->held});
-  }
-  return copy;
+  return own.snapshot();
 }
 
 bool Engine::is_launched(const Mark& mark) {
@@ -392,7 +284,7 @@ void Engine::acquire(std::span<const Access> accesses, std::string_view cause) {
   for (const auto& [buffer, writes] : accesses) end_calls(lock, *buffer, writes, own);
   for (size_t i = 0; i < accesses.size();) {
     Buffer& buffer = *accesses[i].buffer;
-    Recorder* user = conflict(buffer, accesses[i].writes, nullptr);
+    Recorder* user = Recorder::in_the_way(buffer, accesses[i].writes);
     const Ticket ticket = accesses[i].writes ? buffer.last_use : buffer.last_write;
     if (user == nullptr && ticket <= queue_.finished()) {
       ++i;
@@ -433,6 +325,7 @@ bool Engine::initialise(Buffer& buffer, const std::function<void(char*)>& fill) 
   }
   ++stats().uploads;
   stats().bytes_uploaded += buffer.bytes;
+  const Stopwatch watch(stats().upload_seconds);
   fill(buffer.memory.data());
   buffer.defined = true;
   return true;

@@ -1,11 +1,10 @@
-// The runtime's front: records ops into each thread's trace, and decides when traces are cut.
+// The runtime's front: keeps the threads' traces, the queue and the host's reads in order.
 #pragma once
 
 #include <chrono>
 #include <functional>
 
-#include "runtime/open_calls.h"
-#include "runtime/queue.h"
+#include "runtime/recorder.h"
 
 namespace tarry::runtime {
 
@@ -13,23 +12,6 @@ namespace tarry::runtime {
 struct Access {
   Buffer* buffer;
   bool writes;
-};
-
-// A point in a thread's work. It has its ticket once that work has been launched.
-struct Mark {
-  Recorder* pending_in = nullptr;
-  Ticket ticket = 0;
-};
-
-// One thread's pending work.
-struct Recorder {
-  Trace trace;
-  std::shared_ptr<Inbox> inbox = std::make_shared<Inbox>();
-  std::shared_ptr<Mark> mark;
-  std::atomic<int> whole_steps = 0;  // how many enclosing steps forbid cuts
-  int64_t streamed_bytes = 0, streamed_products = 0;
-  // For automatic cuts: a rolling hash of the latest records, and its value at the last such cut.
-  uint64_t context = 0, context_weight = 1, anchor = 0;
 };
 
 class Engine {
@@ -63,6 +45,8 @@ class Engine {
 
   // Finishes the work on these buffers, gives them memory, and raises what has spoiled them.
   void acquire(std::span<const Access> accesses, std::string_view cause);
+  // Whether any program has ever failed.
+  bool has_failed() const { return queue_.has_failed(); }
   // Whether a failure that has been raised has left the buffer without contents.
   bool is_lost(const Buffer& buffer);
   // Lets `fill` give a buffer its first contents, unless it has been used already.
@@ -86,12 +70,8 @@ class Engine {
               std::span<const Argument> arguments, std::span<const int64_t> scalars);
   void end_calls(Lock& lock, Buffer& buffer, bool writes, Recorder& own);
   void give_memory(Lock& lock, Buffer& buffer, Recorder& own);
-  int slot_for(Recorder& recorder, Buffer& buffer);
-  Recorder* conflict(Buffer& buffer, bool writes, const Recorder* except);
   void cut(Lock& lock, Recorder& recorder, std::string_view cause);
   void cut_when_room(Lock& lock, Recorder& recorder, std::string_view cause);
-  bool is_due(Recorder& recorder);
-  void launch_early(Lock& lock, Recorder& recorder, const Signature& next);
   void raise_unreported(Inbox& inbox);
 
   Queue queue_;

@@ -26,6 +26,8 @@ struct Host {
   void (*check_interrupts)() = [] {};
   // How many threads the caller wants for its programs.
   int (*thread_count)() = [] { return 1; };
+  // Whether the caller's ops are part of neither a backward pass nor a forward pass for one.
+  bool (*is_inferring)() = [] { return false; };
   // These two take the interpreter's lock: not for the worker, nor while the engine's is held.
   const Site* (*caller)() = []() -> const Site* { return nullptr; };
   void (*warn)(const Site& site, const std::string& message) = [](const auto&, const auto&) {};

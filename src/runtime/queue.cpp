@@ -75,6 +75,7 @@ void Queue::run_next(Lock& lock) {
   launch.trace.clear();
   lock.lock();
   if (failure) {
+    has_failed_ = true;
     ++stats().programs_failed;
     std::erase_if(*launch.inbox, [](const Failure& old) { return old.reported->load(); });
     launch.inbox->push_back(std::move(failure));

@@ -30,6 +30,8 @@ class Queue {
 
   Ticket launched() const { return launched_; }
   Ticket finished() const { return finished_; }
+  // It alone needs no lock.
+  bool has_failed() const { return has_failed_; }
 
   // While paused, nothing starts. It lets tests see unfinished programs without a clock.
   void pause(bool paused);
@@ -61,6 +63,7 @@ class Queue {
   std::vector<Trace> spare_;  // empty traces, kept for their capacity
   Ticket launched_ = 0, finished_ = 0;
   bool running_ = false, paused_ = false, closed_ = false, has_worker_ = false;
+  std::atomic<bool> has_failed_ = false;
   Signals signals_;
   const Buffer* delivered_ = nullptr;  // by the running program
   std::condition_variable work_arrived_, work_finished_;

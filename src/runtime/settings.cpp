@@ -38,9 +38,10 @@ Settings::Settings()
                       "Recorded ops at which a trace is cut without a sync."),
       max_pending_bytes("max_pending_bytes", 256 * kMegabyte, 1, kMostBytes,
                         "Bytes of dropped tensors that a trace may keep alive before it is cut."),
-      early_launch_bytes("early_launch_bytes", 4 * kMegabyte, 0, kMostBytes,
-                         "Bytes of weights, each multiplied by a single row, after which a trace "
-                         "starts to run while more is recorded; 0 is never."),
+      early_launch_bytes(
+          "early_launch_bytes", 4 * kMegabyte, 0, kMostBytes,
+          "Bytes of matrices that a trace multiplies by, with gradients off, after which it "
+          "starts to run while more is recorded; 0 is never."),
       max_cached_ops("max_cached_ops", 131072, 1, 1 << 30,
                      "Total length, in ops, of the programs kept in memory."),
       memory_limit("memory_limit", 0, 0, kMostBytes, "Bytes of device memory; 0 is no limit."),

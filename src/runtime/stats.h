@@ -17,6 +17,8 @@ namespace tarry::runtime {
   X(kernels_compiled) X(kernels_loaded) X(kernels_launched) X(weights_packed)      \
   X(ops_checked)                                                                   \
   X(host_reads) X(bytes_read) X(uploads) X(bytes_uploaded) X(system_allocations)
+#define TARRY_TIMES(X) \
+  X(compile_seconds) X(bind_seconds) X(run_seconds) X(read_seconds) X(upload_seconds)
 // clang-format on
 
 class Stats {
@@ -24,7 +26,9 @@ class Stats {
 #define TARRY_DECLARE(name) std::atomic<int64_t> name = 0;
   TARRY_COUNTERS(TARRY_DECLARE)
 #undef TARRY_DECLARE
-  std::atomic<double> compile_seconds = 0, bind_seconds = 0, run_seconds = 0;
+#define TARRY_DECLARE(name) std::atomic<double> name = 0;
+  TARRY_TIMES(TARRY_DECLARE)
+#undef TARRY_DECLARE
 
   // The counter of an op's ATen calls. It stays where it is for good.
   std::atomic<int64_t>& aten_call_counter(const std::string& op) {
@@ -44,8 +48,8 @@ class Stats {
   void reset() {
 #define TARRY_RESET(name) name = 0;
     TARRY_COUNTERS(TARRY_RESET)
+    TARRY_TIMES(TARRY_RESET)
 #undef TARRY_RESET
-    compile_seconds = bind_seconds = run_seconds = 0;
     const std::lock_guard lock(mutex_);
     for (auto& [op, count] : aten_calls_) count = 0;
   }

@@ -57,11 +57,11 @@ struct Signature {
   Call background = Call::None;
   bool lowered = false;
   std::vector<Geometry> operands;
-  Words structure;             // what selects a program: the op, dtypes, ranks and modes
-  Words numbers;               // integer arguments, which programs are generic in
-  uint64_t form = 0;           // a hash of `structure`
-  int64_t work = 0;            // roughly, how many elements it touches
-  int64_t streamed_bytes = 0;  // of the matrix, if it multiplies a single row by one
+  Words structure;           // what selects a program: the op, dtypes, ranks and modes
+  Words numbers;             // integer arguments, which programs are generic in
+  uint64_t form = 0;         // a hash of `structure`
+  int64_t work = 0;          // roughly, how many elements it touches
+  int64_t weight_bytes = 0;  // of the right operand, if it is one product of matrices
 };
 
 // The `work` of a record that may wait for others.

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <chrono>
 
@@ -145,6 +146,9 @@ void register_device() {
               "tarry: PyTorch has one slot for an outside device, and '",
               c10::get_privateuse1_backend(), "' has taken it");
   runtime::host().thread_count = at::get_num_threads;
+  runtime::host().is_inferring = [] {
+    return !c10::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0;
+  };
   c10::impl::registerDeviceGuard(kDeviceType, new Guard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   register_allocators();

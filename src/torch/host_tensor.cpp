@@ -28,6 +28,7 @@ at::Tensor read(const at::Tensor& tensor, std::string_view cause) {
   const runtime::Access access{&buffer_of(tensor.storage()), false};
   ++runtime::stats().host_reads;
   runtime::stats().bytes_read += static_cast<int64_t>(tensor.nbytes());
+  const runtime::Stopwatch watch(runtime::stats().read_seconds);
   Engine::get().acquire({&access, 1}, cause);
   return like_on(tensor, borrow(access.buffer->memory.data(), access.buffer->bytes));
 }

@@ -58,9 +58,8 @@ class LoweredOp : public OpSignature {
     for (ir::NodeId id = 0; id < builder.size(); ++id) {
       const ir::Node& node = builder[id];
       work += work_of(node);
-      if (node.op == ir::Op::Matmul && node.shape[0] * node.shape[1] == 1) {
-        streamed_bytes =
-            ir::numel(node.inputs[1].shape()).hint() * ir::size_of(node.inputs[1].dtype);
+      if (node.op == ir::Op::Matmul && node.shape[0] == 1) {
+        weight_bytes = ir::numel(node.inputs[1].shape()).hint() * ir::size_of(node.inputs[1].dtype);
       }
     }
     lowered = true;

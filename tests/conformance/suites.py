@@ -324,7 +324,7 @@ SUITES = {
     ),
     "lowered": Suite(
         "lowered overloads, called directly",
-        {name: overloads.find(name) for name in sorted(tarry._C.lowered_ops())},
+        {name: overloads.find(name) for name in sorted(tarry._C.lowered_op_counts())},
         lambda overload: DTYPES,
         lowered,
     ),

@@ -78,6 +78,58 @@ def test_convolution(dtype, depthwise, transposed):
             assert torch.equal(ours, theirs.to(dtype)), (x.shape, channels, kernel, options)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+def test_convolution_in_winograds_basis(dtype, transposed):
+    pick = random.Random(3).choice
+    for _ in range(16):
+        inner, outer = pick([32, 37, 64, 130]), pick([33, 64, 70, 150])
+        batch, height, width = pick([(1, 12, 14), (3, 9, 13), (2, 3, 131), (16, 6, 6), (1, 40, 21)])
+        padding, layout = (
+            pick([0, 1, 1, (1, 3)]),
+            pick([torch.contiguous_format, torch.channels_last]),
+        )
+        x = whole(batch, inner, height, width).to(memory_format=layout)
+        weight = whole(*((inner, outer) if transposed else (outer, inner)), 3, 3)
+        inputs = x, weight.to(memory_format=layout), whole(outer)
+
+        def convolve(*inputs, padding=padding):
+            return (F.conv_transpose2d if transposed else F.conv2d)(*inputs, padding=padding).relu()
+
+        want = results_and_gradients(convolve, inputs, "cpu", torch.float64)
+        got = results_and_gradients(convolve, inputs, "xla", dtype)
+        for ours, theirs in zip(got, want, strict=True):
+            assert torch.equal(ours, theirs.to(dtype)), (x.shape, weight.shape, padding)
+
+
+def test_winograds_basis_rounds_no_worse_than_eager_and_keeps_infinities():
+    inputs = torch.randn(2, 64, 20, 20), torch.randn(64, 64, 3, 3)
+    exact = results_and_gradients(F.conv2d, inputs, "cpu", torch.float64)
+    eager = results_and_gradients(F.conv2d, [x.clone() for x in inputs], "cpu", torch.float32)
+    ours = results_and_gradients(F.conv2d, inputs, "xla", torch.float32)
+    for got, peer, want in zip(ours, eager, exact, strict=True):
+        assert (got - want).norm() < 2 * (peer - want).norm()
+
+    inputs[0][0, 3, 5, 6], inputs[0][1, 9, 12, 3] = torch.inf, torch.nan
+    want = results_and_gradients(F.conv2d, inputs, "cpu", torch.float64)
+    got = results_and_gradients(F.conv2d, inputs, "xla", torch.float32)
+    assert want[0].isinf().any() and want[2].isinf().any()
+    for ours, theirs in zip(got, want, strict=True):
+        special = ~theirs.isfinite()
+        assert torch.equal(~ours.isfinite(), special)
+        torch.testing.assert_close(ours[special], theirs[special].float(), equal_nan=True)
+
+
+def test_a_masked_filter_does_not_see_the_pixels_that_it_hides():
+    x, weight = torch.randn(2, 64, 20, 20), torch.randn(64, 64, 3, 3)
+    weight[:, :, 1, 1:] = weight[:, :, 2] = 0
+    changed = x.clone()
+    changed[:, :, 10:] = 1e20
+    first, second = (F.conv2d(y.to("xla"), weight.to("xla"), padding=1).cpu() for y in (x, changed))
+    assert torch.equal(first[:, :, :10], second[:, :, :10])
+    assert torch.equal(first[:, :, 10, 0], second[:, :, 10, 0])
+
+
 @pytest.mark.parametrize("mask", ["none", "causal", "bool", "float"])
 def test_attention(mask):
     pick = random.Random(2).choice

@@ -145,6 +145,7 @@ def test_adam_starts_afresh_after_a_failed_first_step():
     failed, undisturbed = Training(DEVICE), Training(DEVICE)
     with pytest.raises(IndexError):
         failed.step((0, 1, 9, 1))
+    tarry.reset_stats()
     for training in (failed, undisturbed):
         training.step()
     torch.testing.assert_close(failed.state()[1], undisturbed.state()[1])

@@ -105,21 +105,22 @@ def test_a_full_graph_outranks_inner_steps_and_automatic_cuts():
     assert (x.item(), counts("programs_launched")) == (20, 1)
 
 
-def test_layers_on_a_single_row_start_early_unless_that_is_turned_off():
-    def run():
+def test_only_the_layers_of_inference_start_early():
+    def launches(then=lambda result: None):
         start_counting()
-        x = torch.ones(1, 64, device="xla")
+        x = torch.ones(3, 64, device="xla")
         for _ in range(12):
             x = x @ weight + 1
-        return x
+        then(x)
+        count = counts("programs_launched")
+        assert x.tolist() == [[13] * 64] * 3
+        return count
 
-    weight, threads = torch.eye(64).to("xla"), torch.get_num_threads()
+    weight, threads = torch.eye(64).to("xla").requires_grad_(), torch.get_num_threads()
     torch.set_num_threads(2)
     tarry.config.early_launch_bytes = 4 * weight.nbytes
-    result = run()
-    early = counts("programs_launched")
+    inference, training = torch.no_grad()(launches)(), launches(lambda x: x.sum().backward())
     tarry.config.early_launch_bytes = 0
-    run()
+    turned_off = torch.no_grad()(launches)()
     torch.set_num_threads(threads)
-    assert (early, counts("programs_launched")) == (2, 0)
-    assert result.tolist() == [[13] * 64]
+    assert (inference, training, turned_off) == (2, 0, 0)

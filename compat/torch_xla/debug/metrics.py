@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from torch_xla import _engine, _steps
 from torch_xla._engine import tarry
 
-# For each metric, what Tarry calls its count and its total. It does not time transfers.
+# For each metric, what Tarry calls its count and its total.
 _SOURCES = {
     "CompileTime": ("programs_compiled", "compile_seconds"),
     "ExecuteTime": ("programs_launched", "run_seconds"),
     "InboundData": ("host_reads", "bytes_read"),
     "OutboundData": ("uploads", "bytes_uploaded"),
-    "TransferFromDeviceTime": ("host_reads", ""),
-    "TransferToDeviceTime": ("uploads", ""),
+    "TransferFromDeviceTime": ("host_reads", "read_seconds"),
+    "TransferToDeviceTime": ("uploads", "upload_seconds"),
 }
 _SAMPLES = 1024
 _PERCENTILES = (1, 5, 10, 20, 50, 80, 90, 95, 99)

@@ -56,7 +56,7 @@ def _stalls(account: Account) -> Iterator[Advice]:
 
 
 def _aten_calls(account: Account) -> Iterator[Advice]:
-    lowered = set(native.lowered_ops())
+    lowered = native.lowered_op_counts()
     for call in account.aten_calls():
         if call.count < _HABIT and call.seconds < account.time(Activity.RUN) / 10:
             continue

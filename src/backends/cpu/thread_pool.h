@@ -1,6 +1,7 @@
 // The threads that kernels share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace tarry::cpu {
@@ -36,6 +37,12 @@ struct Range {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
 };
+
+template <typename Body>
+void for_blocks(Range range, int64_t size, const Body& body) {
+  for (int64_t begin = range.begin; begin < range.end; begin += size)
+    body(Range{begin, std::min(begin + size, range.end)});
+}
 
 // Part `part` of `total` items, cut into `parts` near-equal ranges that start at multiples of
 // `unit`.

@@ -1,42 +1,16 @@
 // Convolutions as matrix products over patches.
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
-#include "backends/cpu/library/convolution_step.h"
 #include "backends/cpu/library/packed_weights.h"
+#include "backends/cpu/library/winograd.h"
 
 namespace tarry::cpu {
 namespace {
 
-// Packs a weight into panels whose columns are its axis `column_axis`, and whose rows are the taps,
-// in `order`, and within each the other channel axis.
-void pack_weight(const View& weight, int column_axis, const std::vector<int64_t>& order,
-                 float* panels, int threads) {
-  const int64_t width = simd().panel_width, taps = std::ssize(order);
-  const int64_t columns = weight.sizes[column_axis], channels = weight.sizes[1 - column_axis];
-  const int64_t across = weight.strides[column_axis], down = weight.strides[1 - column_axis];
-  const bool transposable = taps > 1 && tap_stride(weight) == 1 && std::ranges::is_sorted(order);
-  const int64_t panel_count = ceil_div(columns, width), parts = ceil_div(threads, panel_count);
-  parallel_for(
-      panel_count * parts, taps * columns * channels < 16384 ? 1 : threads, [&](int64_t task, int) {
-        const int64_t first = task / parts * width, count = std::min(width, columns - first);
-        const Range range = share_of(channels, parts, task % parts);
-        const auto copy = [&](int64_t tap, int64_t position, int64_t channel, int64_t row_stride,
-                              int64_t rows, int64_t ld) {
-          const int64_t element = first * across + channel * down + tap * tap_stride(weight);
-          simd().copy(
-              {weight.data + element * ir::size_of(weight.dtype), weight.dtype, row_stride, across},
-              rows, count,
-              panels + first * taps * channels + (position * channels + channel) * width, ld, true);
-        };
-        if (transposable) {
-          for (int64_t channel = range.begin; channel < range.end; ++channel)
-            copy(0, 0, channel, 1, taps, channels * width);
-        } else {
-          for (int64_t i = 0; i < taps; ++i)
-            copy(order[i], i, range.begin, down, range.size(), width);
-        }
-      });
+// The scratch memory of one thread.
+int64_t own_bytes(const Geometry& g) {
+  return winograd::pays(g) ? winograd::workspace_bytes(g) : workspace_bytes();
 }
 
 class DenseStep : public ConvolutionStep {
@@ -45,31 +19,55 @@ class DenseStep : public ConvolutionStep {
       : ConvolutionStep(call), constant_weight_(call.constant_slots[1]) {}
 
  protected:
-  // The weight as operand B. It is packed at the start of the scratch memory, unless it is kept.
-  Matrix packed(const Context& context, int column_axis, const std::vector<int64_t>& order) const {
-    const View weight = weight_.view(context);
-    const int64_t rows = std::ssize(order) * weight.sizes[1 - column_axis];
-    const auto pack = [&](float* to) {
-      pack_weight(weight, column_axis, order, to, context.threads);
-    };
-    const float* panels = nullptr;
-    if (constant_weight_ >= 0 && weight.dtype == ir::DType::F32) {
-      runtime::Buffer& buffer = *context.trace.slots[constant_weight_].buffer;
-      runtime::Words key = {weight.data - buffer.memory.data(), column_axis};
-      key.insert(key.end(), weight.sizes, weight.strides + 4);
-      key.insert(key.end(), order.begin(), order.end());
-      panels = packed_weights(buffer, key, panels_bytes(rows, weight.sizes[column_axis]), pack);
+  // Each thread's workspace comes first, and then room for the rearranged weight.
+  static int64_t shared_scratch_bytes(const Geometry& g, int64_t channels, int64_t columns,
+                                      int threads) {
+    const int64_t plain = panels_bytes(g.taps() * channels, columns);
+    return threads * own_bytes(g) +
+           (winograd::pays(g) ? std::max(plain, winograd::filter_bytes(channels, columns)) : plain);
+  }
+
+  Matrix packed(const Context& context, const Filters& filters) const {
+    return {.panels = rearranged(context, filters, false), .panel_rows = filters.rows()};
+  }
+
+  // For a result that has one pixel for each point of the patches' grid.
+  void convolve(const Context& context, const Patches& patches, const Filters& filters,
+                float* result) const {
+    const Geometry g = geometry(context.numbers);
+    const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
+    Product product{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
+                    filters.columns,  filters.rows(),       false,  epilogue(context)};
+    if (winograd::pays(g) && !filters.has_idle_tap()) {
+      return winograd::convolve(product, patches, rearranged(context, filters, true),
+                                context.threads, context.scratch, own_bytes(g));
     }
-    if (panels == nullptr) {
-      auto* scratch =
-          reinterpret_cast<float*>(context.scratch + context.threads * workspace_bytes());
-      pack(scratch);
-      panels = scratch;
-    }
-    return {.panels = panels, .panel_rows = rows};
+    product.b = packed(context, filters);
+    multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
   }
 
  private:
+  // Into the scratch memory, unless it is kept from run to run.
+  const float* rearranged(const Context& context, const Filters& filters, bool spread) const {
+    const auto make = [&](float* to) {
+      spread ? winograd::spread(filters, to, context.threads) : filters.pack(to, context.threads);
+    };
+    const View& weight = filters.weight;
+    if (constant_weight_ >= 0 && weight.dtype == ir::DType::F32) {
+      runtime::Buffer& buffer = *context.trace.slots[constant_weight_].buffer;
+      runtime::Words key = {weight.data - buffer.memory.data(), filters.column_axis, spread};
+      key.insert(key.end(), weight.sizes, weight.strides + 4);
+      key.insert(key.end(), filters.order.begin(), filters.order.end());
+      const int64_t bytes = spread ? winograd::filter_bytes(filters.channels, filters.columns)
+                                   : panels_bytes(filters.rows(), filters.columns);
+      if (const float* kept = packed_weights(buffer, key, bytes, make)) return kept;
+    }
+    auto* scratch = reinterpret_cast<float*>(
+        context.scratch + context.threads * own_bytes(geometry(context.numbers)));
+    make(scratch);
+    return scratch;
+  }
+
   int64_t constant_weight_;
 };
 
@@ -79,24 +77,13 @@ class Forward : public DenseStep {
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const Geometry g = geometry(numbers);
-    return threads * workspace_bytes() + panels_bytes(g.patch(), g.out_channels);
+    return shared_scratch_bytes(g, g.in_channels, g.out_channels, threads);
   }
 
   void run(const Context& context) const override {
     const Geometry g = geometry(context.numbers);
-    const Patches patches = g.patches(input_.view(context));
-    std::vector<int64_t> order(g.taps());
-    std::iota(order.begin(), order.end(), 0);
-    Product product{patches.matrix(),
-                    packed(context, 0, order),
-                    output_.view(context).floats(),
-                    g.out_channels,
-                    g.out_pixels(),
-                    g.out_channels,
-                    g.patch(),
-                    false,
-                    epilogue(context)};
-    multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
+    convolve(context, g.patches(input_.view(context)), {weight_.view(context), 0, g.all_taps()},
+             output_.view(context).floats());
   }
 };
 
@@ -115,27 +102,28 @@ class InputGradient : public DenseStep {
     const Geometry g = geometry(context.numbers);
     std::vector<int64_t> order;
     const std::vector<Patches> phases = g.phases(output_.view(context), order);
-    Matrix weight = packed(context, 1, order);
+    const Filters filters(weight_.view(context), 1, std::move(order));
     float* const result = input_.view(context).floats();
+    if (phases.size() == 1) return convolve(context, phases[0], filters, result);
+
+    Matrix weight = packed(context, filters);
+    auto* const apart =
+        reinterpret_cast<float*>(context.scratch + phase_offset(g, context.threads));
     for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
       const Patches& patches = phases[phase];
       const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
       const int64_t depth = std::ssize(patches.taps) * g.out_channels;
-      Product product{patches.matrix(), weight, result, g.in_channels,    pixels,
-                      g.in_channels,    depth,  false,  epilogue(context)};
-      if (phases.size() > 1) {
-        product.c = reinterpret_cast<float*>(context.scratch + phase_offset(g, context.threads));
-        product.epilogue = [&, from = product.c](Range rows, Range columns) {
-          for (int64_t row = rows.begin; row < rows.end; ++row) {
-            float* to = result + g.input_pixel(phase, patches, row) * g.in_channels + columns.begin;
-            if (depth == 0) {
-              std::fill_n(to, columns.size(), 0.0F);
-            } else {
-              std::copy_n(from + row * g.in_channels + columns.begin, columns.size(), to);
-            }
+      Product product{patches.matrix(), weight, apart, g.in_channels, pixels, g.in_channels, depth};
+      product.epilogue = [&](Range rows, Range columns) {
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          float* to = result + g.input_pixel(phase, patches, row) * g.in_channels + columns.begin;
+          if (depth == 0) {
+            std::fill_n(to, columns.size(), 0.0F);
+          } else {
+            std::copy_n(apart + row * g.in_channels + columns.begin, columns.size(), to);
           }
-        };
-      }
+        }
+      };
       if (depth == 0) {
         product.epilogue({0, pixels}, {0, g.in_channels});
       } else if (pixels > 0) {
@@ -147,7 +135,7 @@ class InputGradient : public DenseStep {
 
  private:
   static int64_t phase_offset(const Geometry& g, int threads) {
-    return threads * workspace_bytes() + panels_bytes(g.taps() * g.out_channels, g.in_channels);
+    return shared_scratch_bytes(g, g.out_channels, g.in_channels, threads);
   }
 };
 
@@ -157,7 +145,7 @@ class WeightGradient : public ConvolutionStep {
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const Geometry g = geometry(numbers);
-    return threads * workspace_bytes() + 4 * parts(g, threads) * g.out_channels * g.patch();
+    return threads * own_bytes(g) + 4 * parts(g, threads) * g.out_channels * g.patch();
   }
 
   void run(const Context& context) const override {
@@ -165,21 +153,24 @@ class WeightGradient : public ConvolutionStep {
     const Patches patches = g.patches(input_.view(context));
     const View grad = output_.view(context);
     const Matrix left{{grad.data, grad.dtype, 1, g.out_channels}};
-    auto* sums = reinterpret_cast<float*>(context.scratch + context.threads * workspace_bytes());
+    auto* sums = reinterpret_cast<float*>(context.scratch + context.threads * own_bytes(g));
     const int64_t count = parts(g, context.threads), size = g.out_channels * g.patch();
-    multiply_all(
-        count,
-        [&](int64_t part) {
-          const Range pixels = share_of(g.out_pixels(), count, part);
-          return Product{left.from(0, pixels.begin),
-                         patches.matrix().from(pixels.begin, 0),
-                         sums + part * size,
-                         g.patch(),
-                         g.out_channels,
-                         g.patch(),
-                         pixels.size()};
-        },
-        context.threads, context.scratch);
+    const auto product = [&](int64_t part) {
+      const Range pixels = share_of(g.out_pixels(), count, part);
+      return Product{left.from(0, pixels.begin),
+                     patches.matrix().from(pixels.begin, 0),
+                     sums + part * size,
+                     g.patch(),
+                     g.out_channels,
+                     g.patch(),
+                     pixels.size()};
+    };
+    if (!winograd::pays(g) ||
+        !winograd::weight_gradient(patches, grad, sums, count, context.threads, context.scratch,
+                                   own_bytes(g))) {
+      multiply_all(count, product, context.threads, context.scratch);
+    }
+
     // The product has the taps outside the channels, and the weight has them inside.
     float* const result = weight_.view(context).floats();
     parallel_for(context.threads, size < 16384 ? 1 : context.threads, [&](int64_t task, int) {

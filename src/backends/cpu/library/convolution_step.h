@@ -2,6 +2,8 @@
 // channel], and weights [out channel, in channel, height, width].
 #pragma once
 
+#include <numeric>
+
 #include "backends/cpu/library/patches.h"
 #include "backends/cpu/library/steps.h"
 
@@ -14,6 +16,11 @@ struct Geometry {
   int64_t taps() const { return kernel_height * kernel_width; }
   int64_t patch() const { return taps() * in_channels; }
   int64_t out_pixels() const { return batch * out_height * out_width; }
+  std::vector<int64_t> all_taps() const {
+    std::vector<int64_t> order(taps());
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  }
   Patches::Tap tap(int64_t i) const {
     return {i / kernel_width * dilation_y - pad_y, i % kernel_width * dilation_x - pad_x};
   }

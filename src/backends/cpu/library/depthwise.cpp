@@ -1,6 +1,5 @@
 // Convolutions in which each channel has a filter of its own. Images are float32.
 #include <algorithm>
-#include <numeric>
 
 #include "backends/cpu/library/convolution_step.h"
 
@@ -64,10 +63,7 @@ class DepthwiseStep : public ConvolutionStep {
     auto* by_tap = reinterpret_cast<float*>(context.scratch);
     const View weight = weight_.view(context);
     std::vector<int64_t> order;
-    if (op_ != ir::Op::ConvInputGrad) {
-      order.resize(g.taps());
-      std::iota(order.begin(), order.end(), 0);
-    }
+    if (op_ != ir::Op::ConvInputGrad) order = g.all_taps();
     if (op_ == ir::Op::ConvWeightGrad) return weight_gradient(context, g, order, tasks);
     simd().copy({weight.data, weight.dtype, tap_stride(weight), weight.strides[0]}, g.taps(),
                 g.in_channels, by_tap, g.in_channels, false);
@@ -99,9 +95,8 @@ class DepthwiseStep : public ConvolutionStep {
                        int64_t tasks) const {
     const Patches patches = g.patches(input_.view(context));
     const int64_t size = round_up(g.patch(), 32), channels = g.in_channels;
-    float *const sums = reinterpret_cast<float*>(context.scratch), *const grad =
-                                                                       output_.view(context)
-                                                                           .floats();
+    auto* const sums = reinterpret_cast<float*>(context.scratch);
+    float* const grad = output_.view(context).floats();
     parallel_for(tasks, context.threads, [&](int64_t task, int) {
       std::fill_n(sums + task * size, size, 0.0F);
       Runs runs(patches, sums + task * size, order.data(), simd().depthwise_weights);

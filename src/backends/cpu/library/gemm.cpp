@@ -55,12 +55,6 @@ Rows rows_of(const Matrix& m, Range rows, Range columns, float* buffer) {
   return {buffer, ld};
 }
 
-template <typename Body>
-void for_blocks(Range range, int64_t size, const Body& body) {
-  for (int64_t begin = range.begin; begin < range.end; begin += size)
-    body(Range{begin, std::min(begin + size, range.end)});
-}
-
 // With so few rows, each element of B is used as it is read, and packing would only add a pass.
 void multiply_few(const Product& p, Range rows, Range columns, float* buffer) {
   for_blocks({0, p.depth}, kBlockRows * kMostDepth / kFewRows, [&](Range depth) {
@@ -178,22 +172,6 @@ class Part {
   int64_t width_ = simd().panel_width;
 };
 
-void multiply_part(const Product& p, Range rows, Range columns, char* workspace) {
-  if (rows.size() == 0 || columns.size() == 0) return;
-  auto* buffer = reinterpret_cast<float*>(workspace);
-  if (has_few_rows(p)) return multiply_few(p, rows, columns, buffer);
-  if (p.depth % 2 != 0 || !Paired::suits(p.a.transposed()) || !Paired::suits(p.b) ||
-      !is_plain(p.a)) {
-    return Part(p, rows, buffer, simd().multiply_panel).run(columns);
-  }
-  const Paired a(p.a.transposed(), true), b(p.b, false);
-  Product halved = p;
-  halved.a = a.matrix();
-  halved.b = b.matrix();
-  halved.depth /= 2;
-  Part(halved, rows, buffer, simd().multiply_pairs).run(columns);
-}
-
 struct Grid {
   int64_t down = 1, across = 1;
 };
@@ -270,6 +248,22 @@ void pack_panels(const Matrix& b, int64_t rows, int64_t columns, float* panels, 
     b.copy({0, rows}, {panel * width, std::min(columns, (panel + 1) * width)},
            panels + panel * width * rows, width, true);
   });
+}
+
+void multiply_part(const Product& p, Range rows, Range columns, char* workspace) {
+  if (rows.size() == 0 || columns.size() == 0) return;
+  auto* buffer = reinterpret_cast<float*>(workspace);
+  if (has_few_rows(p)) return multiply_few(p, rows, columns, buffer);
+  if (p.depth % 2 != 0 || !Paired::suits(p.a.transposed()) || !Paired::suits(p.b) ||
+      !is_plain(p.a)) {
+    return Part(p, rows, buffer, simd().multiply_panel).run(columns);
+  }
+  const Paired a(p.a.transposed(), true), b(p.b, false);
+  Product halved = p;
+  halved.a = a.matrix();
+  halved.b = b.matrix();
+  halved.depth /= 2;
+  Part(halved, rows, buffer, simd().multiply_pairs).run(columns);
 }
 
 void multiply(const Product& product, char* workspace) {

@@ -49,6 +49,7 @@ int64_t panels_bytes(int64_t rows, int64_t columns);
 void pack_panels(const Matrix& b, int64_t rows, int64_t columns, float* panels, int threads);
 
 void multiply(const Product& product, char* workspace);
+void multiply_part(const Product& product, Range rows, Range columns, char* workspace);
 // `product(i)` gives each of `count` products of equal sizes. `workspace` has room for all threads.
 void multiply_all(int64_t count, const std::function<Product(int64_t)>& product, int threads,
                   char* workspace);

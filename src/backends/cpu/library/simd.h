@@ -45,6 +45,14 @@ struct TapRun {
   int64_t output_step;
 };
 
+// The points of a small square, row by row, and those of the square that it is turned into.
+struct Square {
+  const void* from[16] = {};
+  float* to[16] = {};
+  int64_t channels;
+  ir::DType dtype = ir::DType::F32;  // of `from`
+};
+
 struct Simd {
   int lanes;
   int tile_rows, panel_width;  // of the block of C that stays in registers
@@ -72,9 +80,14 @@ struct Simd {
   // Replaces scores by the weights after dropout, and their gradient by that of the scores.
   void (*softmax_backward)(float* scores, float* grad, const float* bias, int64_t count,
                            float scale, float log_normaliser, float delta, const Dropout* dropout);
+
+  // Into Winograd's 4x4 basis, and out of it. Folding tells whether all results are finite.
+  using ChangeOfBasis = bool (*)(const Square& square);
+  ChangeOfBasis spread_input, spread_filter, spread_output_gradient;
+  ChangeOfBasis fold_output, fold_filter_gradient;
 };
 
-constexpr int kFewRows = 4;
+constexpr int kFewRows = 4, kWidestPanel = 64;
 
 extern const Simd kAvx512, kAvx2, kBaseline;
 

@@ -4,7 +4,7 @@
 // the linker would be free to keep this file's copy of it for a CPU that cannot run it.
 #pragma once
 
-#include <cstdint>
+#include "backends/cpu/library/simd.h"
 
 #if defined(__AVX2__)
 #include <immintrin.h>
@@ -37,6 +37,13 @@ struct Float16 {
 };
 
 #define TARRY_INLINE inline __attribute__((always_inline))
+
+template <typename Visit>
+TARRY_INLINE void with_elements(const Strided& matrix, const Visit& visit) {
+  if (matrix.dtype == ir::DType::F32) return visit(reinterpret_cast<const float*>(matrix.data));
+  if (matrix.dtype == ir::DType::BF16) return visit(reinterpret_cast<const BFloat16*>(matrix.data));
+  visit(reinterpret_cast<const Float16*>(matrix.data));
+}
 
 TARRY_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 TARRY_INLINE Floats repeat(float x) { return x - Floats{}; }

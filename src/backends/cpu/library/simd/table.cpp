@@ -1,0 +1,28 @@
+// Built several times, with TARRY_SIMD naming the table to define. See vector.h for the rules.
+#include "backends/cpu/library/simd/copies.h"
+#include "backends/cpu/library/simd/depthwise.h"
+#include "backends/cpu/library/simd/products.h"
+#include "backends/cpu/library/simd/softmax.h"
+#include "backends/cpu/library/simd/winograd.h"
+
+namespace tarry::cpu {
+
+const Simd TARRY_SIMD = {.lanes = kLanes,
+                         .tile_rows = kTileRows,
+                         .panel_width = kPanelVectors * kLanes,
+                         .multiply_panel = multiply_panel<false>,
+                         .multiply_pairs = multiply_panel<kLanes == 16>,
+                         .pair_rows = pair_rows,
+                         .multiply_few = multiply_few<>,
+                         .copy = copy,
+                         .depthwise = depthwise,
+                         .depthwise_weights = depthwise_weights,
+                         .softmax = softmax,
+                         .softmax_backward = softmax_backward,
+                         .spread_input = change_basis<4, 4, input_line>,
+                         .spread_filter = change_basis<3, 4, filter_line>,
+                         .spread_output_gradient = change_basis<2, 4, output_gradient_line>,
+                         .fold_output = change_basis<4, 2, output_line>,
+                         .fold_filter_gradient = change_basis<4, 3, filter_gradient_line>};
+
+}  // namespace tarry::cpu

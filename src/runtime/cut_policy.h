@@ -1,0 +1,32 @@
+// When a thread's trace is cut although nobody has asked for that.
+#pragma once
+
+#include <span>
+
+#include "runtime/trace.h"
+
+namespace tarry::runtime {
+
+class CutPolicy {
+ public:
+  // This thread has dropped a tensor that a trace keeps alive.
+  static void count_dropped(int64_t bytes);
+
+  // To be asked after each record: whether the trace has grown to a limit.
+  bool is_full(std::span<const Record> records);
+  // Whether what has been recorded should run while `next` and its successors are recorded.
+  bool should_launch_before(const Signature& next) const;
+
+  // For after any cut.
+  void restart();
+  // What `restart` would forget of a full trace, in order to end the next at the same place.
+  uint64_t context() const { return context_; }
+  void cut_again_at(uint64_t context) { anchor_ = context; }
+
+ private:
+  int64_t weight_bytes_ = 0, products_ = 0;  // of inference
+  // A rolling hash of the latest records, and the value at which it calls for a cut.
+  uint64_t context_ = 0, context_weight_ = 1, anchor_ = 0;
+};
+
+}  // namespace tarry::runtime
