@@ -4,6 +4,7 @@
 
 #include "ir/error.h"
 #include "ir/expr.h"
+#include "ir/passes.h"
 
 namespace tarry::ir {
 namespace {
@@ -144,6 +145,7 @@ void Builder::keep(NodeId buffer) {
 
 Graph Builder::finish() {
   remove_dead_nodes(graph_);
+  merge_products(graph_);
   verify(graph_);
   return std::move(graph_);
 }

@@ -67,3 +67,32 @@ def test_launches_do_not_grow_with_the_number_of_parameters(options):
         return tarry.stats()["kernels_launched"]
 
     assert launches(60) <= launches(12) <= 12
+
+
+def recurrence(device, steps, batch, factor):
+    """The gradient of a weight that every step uses, and a sum that is kept on the way."""
+    torch.manual_seed(0)
+    weight = torch.randint(-1, 2, (48, 40)).float().to(device).requires_grad_()
+    rows = torch.randint(-2, 3, (steps, batch, 48)).float().to(device)
+    (gradient,) = torch.autograd.grad(sum((x @ weight).square().sum() for x in rows), weight)
+    total, kept = rows[0].T @ rows[0], None
+    for step, x in enumerate(rows):
+        total = total.add(x.T @ x.flip(0), alpha=factor)
+        kept = total if step == 3 else kept
+        x.neg_()  # the products must see it as it was
+    return gradient, total, kept
+
+
+@pytest.mark.parametrize(("steps", "batch"), [(5, 1), (9, 7), (70, 20), (6, 30)])
+def test_a_sum_of_products_keeps_its_value(steps, batch):
+    for factor in (1, -0.5):
+        got, want = (recurrence(device, steps, batch, factor) for device in ("xla", "cpu"))
+        assert all(torch.equal(a.cpu(), b) for a, b in zip(got, want, strict=True))
+
+
+def test_a_sum_of_shallow_products_is_one_product():
+    rows = torch.randn(20, 4, 64).to("xla")
+    with tarry.explain() as report:
+        total = sum((x.T @ x for x in rows), torch.zeros(64, 64, device="xla"))
+    assert "matmul 1x64x80 1x80x64" in str(report) and "matmul 1x64x4 " not in str(report)
+    torch.testing.assert_close(total.cpu(), sum(x.T @ x for x in rows.cpu()))

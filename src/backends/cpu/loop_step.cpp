@@ -213,6 +213,17 @@ void LoopStep::run_tile(const Context& context, Range rows, Range columns) const
   kernel_->function(pointers.data(), down, rows.size(), columns.size(), nullptr);
 }
 
+const float* LoopStep::whole_matrix(const Context& context, int except) const {
+  const int64_t* numbers = context.numbers;
+  for (size_t i = 0; i < storages_.size(); ++i) {
+    if (storages_[i] != except && storages_[i] != kNullStorage && strides(numbers, 1)[i] == 4 &&
+        strides(numbers, 0)[i] == 4 * numbers[first_ + 1]) {
+      return reinterpret_cast<const float*>(context.storages[storages_[i]] + numbers[offsets_ + i]);
+    }
+  }
+  return nullptr;
+}
+
 std::string LoopStep::describe(const int64_t* numbers) const {
   return "loops " + to_string({numbers + first_, static_cast<size_t>(rank_)}) + " (" +
          std::to_string(reads.size()) + " in, " + std::to_string(writes.size()) + " out" +

@@ -42,6 +42,8 @@ class LoopStep : public Step {
   // Part of a nest of two loops that has no reductions.
   void run_tile(const Context& context, Range rows, Range columns) const;
 
+  // For such a nest: an operand of floats that has an element for each point, outside that storage.
+  const float* whole_matrix(const Context& context, int except) const;
   const Kernel* kernel() const { return kernel_.get(); }
   // Whether it is too little work to divide between threads.
   bool is_small(const int64_t* numbers) const;

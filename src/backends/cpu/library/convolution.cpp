@@ -114,7 +114,7 @@ class InputGradient : public DenseStep {
       const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
       const int64_t depth = std::ssize(patches.taps) * g.out_channels;
       Product product{patches.matrix(), weight, apart, g.in_channels, pixels, g.in_channels, depth};
-      product.epilogue = [&](Range rows, Range columns) {
+      product.epilogue.run = [&](Range rows, Range columns) {
         for (int64_t row = rows.begin; row < rows.end; ++row) {
           float* to = result + g.input_pixel(phase, patches, row) * g.in_channels + columns.begin;
           if (depth == 0) {

@@ -82,7 +82,7 @@ class DepthwiseStep : public ConvolutionStep {
           const int64_t point = line * p.grid_width,
                         pixel = forward ? point : g.input_pixel(phase, p, point);
           runs.run_line(line, result + pixel * p.channels, p.channels * (forward ? 1 : g.stride_x));
-          if (finish) finish({point, point + p.grid_width}, {0, p.channels});
+          finish({point, point + p.grid_width}, {0, p.channels});
         }
       });
     }

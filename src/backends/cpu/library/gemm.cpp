@@ -64,7 +64,7 @@ void multiply_few(const Product& p, Range rows, Range columns, float* buffer) {
                         p.c + rows.begin * p.ldc + columns.begin, p.ldc,
                         p.accumulate || depth.begin > 0);
   });
-  if (p.epilogue) p.epilogue(rows, columns);
+  p.epilogue(rows, columns);
 }
 
 bool has_few_rows(const Product& p) {
@@ -102,41 +102,60 @@ class Part {
       for_blocks({0, p_.depth}, depth_size, [&](Range depth) {
         pack(panel, depth);
         const Rows current = panel_of(panel, panel, depth);
-        const char* upcoming = nullptr;
-        if (p_.b.panels != nullptr)
-          upcoming = reinterpret_cast<const char*>(current.data + depth.size() * width_);
+        const void* upcoming = nullptr;
+        if (p_.b.panels != nullptr) upcoming = current.data + depth.size() * width_;
         if (columns_follow && panel.end < columns.end) {
           upcoming = p_.b.from(depth.begin * width_, panel.end).strided.data;
         }
-        multiply(rows_, panel, depth, rows_of(p_.a, rows_, depth, nullptr), current, upcoming);
+        multiply(rows_, panel, depth, rows_of(p_.a, rows_, depth, nullptr), current,
+                 evenly(upcoming, 4 * width_ * depth.size(), rows_.size(), depth.size()));
       });
-      if (p_.epilogue) p_.epilogue(rows_, panel);
+      p_.epilogue(rows_, panel);
     });
   }
 
   void run_block(Range columns, Range depth) {
     pack(columns, depth);
+    const int64_t panels = ceil_div(columns.size(), width_);
     const int64_t strip_rows = columns.size() > width_ ? kBlockRows / 2 : kBlockRows;
     for_blocks(rows_, kBlockRows, [&](Range block) {
       const Rows a = rows_of(p_.a, block, depth, a_buffer_);
       for_blocks(block, strip_rows, [&](Range strip) {
         for_blocks(columns, width_, [&](Range panel) {
           const Rows b = panel_of(columns, panel, depth);
-          const bool fetches =
+          const bool fetches_b =
               p_.b.panels != nullptr && strip.begin == rows_.begin && panel.end < columns.end;
-          multiply(
-              strip, panel, depth, {a.data + (strip.begin - block.begin) * a.ld, a.ld}, b,
-              fetches ? reinterpret_cast<const char*>(b.data + width_ * p_.b.panel_rows) : nullptr);
+          multiply(strip, panel, depth, {a.data + (strip.begin - block.begin) * a.ld, a.ld}, b,
+                   fetches_b
+                       ? evenly(b.data + width_ * p_.b.panel_rows, 4 * width_ * depth.size(),
+                                strip.size(), depth.size())
+                       : next_rows(strip, (panel.begin - columns.begin) / width_, panels, depth));
         });
-        if (p_.epilogue && depth.end == p_.depth) p_.epilogue(strip, columns);
+        if (depth.end == p_.depth) p_.epilogue(strip, columns);
       });
     });
   }
 
-  void multiply(Range rows, Range panel, Range depth, Rows a, Rows b, const char* upcoming) const {
-    kernel_({rows.size(), panel.size(), depth.size(), a.data, a.ld, b.data, b.ld,
-             p_.c + rows.begin * p_.ldc + panel.begin, p_.ldc, p_.accumulate || depth.begin > 0,
-             upcoming});
+  // What one of the panels fetches of A for the strip that is a block further down.
+  Upcoming next_rows(Range strip, int64_t panel, int64_t panels, Range depth) const {
+    const Strided& a = p_.a.strided;
+    if (!is_plain(p_.a) || strip.begin + kBlockRows >= rows_.end) return {};
+    const char* first = p_.a.from(strip.begin + kBlockRows, depth.begin).strided.data;
+    const int64_t size = ir::size_of(a.dtype);
+    if (a.row_stride == 1)
+      return panel == 0 ? Upcoming{first, a.column_stride * size, simd().tile_rows * size}
+                        : Upcoming();
+    if (a.column_stride != 1 || a.row_stride != depth.size()) return {};
+    const int64_t bytes = strip.size() * depth.size() * size / panels;
+    return evenly(first + panel * bytes, bytes, strip.size(), depth.size());
+  }
+
+  void multiply(Range rows, Range panel, Range depth, Rows a, Rows b, Upcoming upcoming) const {
+    const int64_t corner = rows.begin * p_.ldc + panel.begin;
+    const float* companion = depth.end == p_.depth ? p_.epilogue.companion : nullptr;
+    kernel_({rows.size(), panel.size(), depth.size(), a.data, a.ld, b.data, b.ld, p_.c + corner,
+             p_.ldc, p_.accumulate || depth.begin > 0, upcoming,
+             companion != nullptr ? companion + corner : nullptr});
   }
 
   bool needs_packing(Range panel) const {
@@ -234,6 +253,12 @@ void Matrix::copy(Range rows, Range columns, float* to, int64_t ld, bool pad) co
   for (int64_t i = 0; pad && padded > columns.size() && i < rows.size(); ++i) {
     std::fill(to + i * ld + columns.size(), to + i * ld + padded, 0.0F);
   }
+}
+
+Upcoming evenly(const void* data, int64_t bytes, int64_t rows, int64_t depth) {
+  const int64_t step =
+      std::min<int64_t>(128, ceil_div(bytes, ceil_div(rows, simd().tile_rows) * depth));
+  return {static_cast<const char*>(data), step, step * depth};
 }
 
 int64_t workspace_bytes() { return 4 * (kBlockRows * kLda + kMostBlockFloats); }

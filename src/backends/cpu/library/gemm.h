@@ -33,15 +33,27 @@ struct Matrix {
   int64_t first_row = 0;  // of a source or of panels
 };
 
+// Called on each finished block of C, while it is in the cache.
+struct Epilogue {
+  void operator()(Range rows, Range columns) const {
+    if (run) run(rows, columns);
+  }
+
+  std::function<void(Range rows, Range columns)> run = nullptr;
+  const float* companion = nullptr;  // an operand of its own that is laid out like C
+};
+
 struct Product {
   Matrix a, b;
   float* c;
   int64_t ldc;
   int64_t rows, columns, depth;
   bool accumulate = false;
-  // Called on each finished block of C, while it is in the cache.
-  std::function<void(Range rows, Range columns)> epilogue = nullptr;
+  Epilogue epilogue = {};
 };
+
+// For fetching a range of memory in the course of a PanelProduct of these sizes.
+Upcoming evenly(const void* data, int64_t bytes, int64_t rows, int64_t depth);
 
 // Scratch memory that one thread needs.
 int64_t workspace_bytes();

@@ -21,6 +21,13 @@ struct Dropout {
   float scale;
 };
 
+// Memory that is needed next, to be brought into the L2 cache meanwhile: one line for each step of
+// the depth in each tile of rows.
+struct Upcoming {
+  const char* data = nullptr;
+  int64_t per_step = 0, per_tile = 0;
+};
+
 // C (+)= A B, for at most one panel of columns. B's rows are readable to a multiple of the lanes.
 struct PanelProduct {
   int64_t rows, columns, depth;
@@ -31,8 +38,9 @@ struct PanelProduct {
   float* c;
   int64_t ldc;
   bool accumulate;
-  // A panel's worth of memory that is needed next, to be fetched meanwhile; or null.
-  const char* upcoming;
+  Upcoming upcoming = {};
+  // A matrix that is laid out like C, and needed when this one is finished; or null.
+  const float* companion = nullptr;
 };
 
 // For a run of points along a line of an image, each with `channels` floats.

@@ -114,10 +114,11 @@ void ProductStep::attach(std::unique_ptr<LoopStep> epilogue) {
   matrix.reset();
 }
 
-std::function<void(Range, Range)> ProductStep::epilogue(const Context& context) const {
-  if (!epilogue_) return nullptr;
-  return
-      [this, &context](Range rows, Range columns) { epilogue_->run_tile(context, rows, columns); };
+Epilogue ProductStep::epilogue(const Context& context) const {
+  if (!epilogue_) return {};
+  return {
+      [this, &context](Range rows, Range columns) { epilogue_->run_tile(context, rows, columns); },
+      epilogue_->whole_matrix(context, writes[0])};
 }
 
 std::string ProductStep::describe_epilogue(const int64_t* numbers) const {

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "backends/cpu/library/gemm.h"
 #include "backends/cpu/loop_step.h"
 
 namespace tarry::cpu {
@@ -26,7 +27,7 @@ class ProductStep : public Step {
   std::optional<Access> matrix;  // set while an epilogue can be attached
 
  protected:
-  std::function<void(Range, Range)> epilogue(const Context& context) const;
+  Epilogue epilogue(const Context& context) const;
   std::string describe_epilogue(const int64_t* numbers) const;
 
  private:

@@ -113,10 +113,10 @@ bool convolve_tiles(const Tiles& input, const Tiles& output, const float* spread
       for_blocks(group, width, [&](Range panel) {
         const Planes filters = filter_planes(spread, channels, panel.begin);
         for (int point = 0; point < kPoints; ++point) {
-          simd().multiply_panel({block.size(), panel.size(), channels, in.at(point), in.ld,
-                                 filters.at(point), width,
-                                 out.at(point, 0, panel.begin - group.begin), out.ld, false,
-                                 reinterpret_cast<const char*>(filters.at(point + 1))});
+          simd().multiply_panel(
+              {block.size(), panel.size(), channels, in.at(point), in.ld, filters.at(point), width,
+               out.at(point, 0, panel.begin - group.begin), out.ld, false,
+               evenly(filters.at(point + 1), 4 * filters.size, block.size(), channels)});
         }
       });
       Square square{.channels = group.size()};
@@ -150,8 +150,8 @@ bool add_up_tiles(const Tiles& input, const Tiles& grad, Range tiles, Range filt
       for_blocks({0, channels.size()}, width, [&](Range panel) {
         simd().multiply_panel({filters.size(), panel.size(), block.size(), turned,
                                padded(kMostTiles), in.at(point, 0, panel.begin), in.ld,
-                               total.at(point, 0, panel.begin), total.ld, block.begin > tiles.begin,
-                               nullptr});
+                               total.at(point, 0, panel.begin), total.ld,
+                               block.begin > tiles.begin});
       });
     }
   });
@@ -222,7 +222,7 @@ void convolve(const Product& product, const Patches& patches, const float* sprea
     if (!convolve_tiles(input, output, spread, {own.begin * output.across, own.end * output.across},
                         columns, reinterpret_cast<float*>(workspace))) {
       multiply_part(product, rows, columns, workspace);
-    } else if (product.epilogue) {
+    } else {
       product.epilogue(rows, columns);
     }
   });

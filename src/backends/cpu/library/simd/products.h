@@ -19,41 +19,44 @@ TARRY_INLINE void multiply_add(Floats& sum, Floats a, Floats b) {
   }
 }
 
-// Brings memory into the L2 cache, a little with each step of the product.
-struct Fetcher {
-  const char* next;
-  int64_t step;
-};
-
 template <int kRows, int kVectors, bool kPairs, bool kFetches>
-void multiply_tile(const PanelProduct& p, int64_t row, Fetcher& fetcher) {
+void multiply_tile(const PanelProduct& p, int64_t row, const char*& upcoming) {
   // Rounding errors grow with the length of a running sum. This keeps them near eager's.
   constexpr int64_t kLongestSum = 192;
   const int64_t lda = p.lda, ldb = p.ldb, ldc = p.ldc, last = p.columns - (kVectors - 1) * kLanes;
   const float *a = p.a + row * lda, *b = p.b;
   float* const c = p.c + row * ldc;
-  auto [next, step] = fetcher;
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors * kLanes; j += 16) __builtin_prefetch(c + i * ldc + j, 1);
-  }
+  const char* next = upcoming;
+  const int64_t step = p.upcoming.per_step;
+  upcoming += p.upcoming.per_tile;
   int64_t done = 0;
   do {
     Floats sums[kRows][kVectors] = {};
+    const auto advance = [&](const float* end) __attribute__((always_inline)) {
 #pragma GCC unroll 2
-    for (const float* end = a + least(kLongestSum, p.depth - done); a != end; ++a, b += ldb) {
-      if constexpr (kFetches) __builtin_prefetch(next += step, 0, 2);
-      Floats line[kVectors];
+      for (; a != end; ++a, b += ldb) {
+        if constexpr (kFetches) __builtin_prefetch(next, 0, 2), next += step;
+        Floats line[kVectors];
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) line[j] = load(b + j * kLanes);
+        for (int j = 0; j < kVectors; ++j) line[j] = load(b + j * kLanes);
 #pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) {
-        const Floats x = repeat(a[i * lda]);
+        for (int i = 0; i < kRows; ++i) {
+          const Floats x = repeat(a[i * lda]);
 #pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) multiply_add<kPairs>(sums[i][j], x, line[j]);
+          for (int j = 0; j < kVectors; ++j) multiply_add<kPairs>(sums[i][j], x, line[j]);
+        }
+      }
+    };
+    const float* const end = a + least(kLongestSum, p.depth - done);
+    // A row at a time, as a burst of misses would hold up the loads of the operands.
+    for (int64_t i = 0, pause = (end - a) / 8; done == 0 && i < kRows; ++i, advance(a + pause)) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors * kLanes; j += 16) {
+        __builtin_prefetch(c + i * ldc + j, 1);
+        if (p.companion != nullptr) __builtin_prefetch(p.companion + (row + i) * ldc + j, 0, 2);
       }
     }
+    advance(end);
     const bool accumulate = p.accumulate || done > 0;
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
@@ -68,19 +71,18 @@ void multiply_tile(const PanelProduct& p, int64_t row, Fetcher& fetcher) {
       }
     }
   } while ((done += kLongestSum) < p.depth);
-  fetcher.next = next;
 }
 
 template <int kRows, int kVectors, bool kPairs, bool kFetches>
-TARRY_INLINE void multiply_rows(const PanelProduct& p, int64_t row, Fetcher fetcher) {
+TARRY_INLINE void multiply_rows(const PanelProduct& p, int64_t row, const char* upcoming) {
   // A tile of one or two rows is slow, so the last two tiles share what is left.
   for (int64_t left = p.rows - row;
        left >= kRows && (kRows < 5 || left == kRows || left > kRows + 2);
        left -= kRows, row += kRows) {
-    multiply_tile<kRows, kVectors, kPairs, kFetches>(p, row, fetcher);
+    multiply_tile<kRows, kVectors, kPairs, kFetches>(p, row, upcoming);
   }
   if constexpr (kRows > 1) {
-    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kPairs, kFetches>(p, row, fetcher);
+    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kPairs, kFetches>(p, row, upcoming);
   }
 }
 
@@ -91,13 +93,11 @@ void multiply_panel(const PanelProduct& p) {
   }
   if constexpr (kVectors < kPanelVectors) {
     // A narrower tile needs more rows to hide the latency of its sums.
-    multiply_rows<8, kVectors, kPairs, false>(p, 0, {});
-  } else if (p.upcoming == nullptr) {
-    multiply_rows<kTileRows, kVectors, kPairs, false>(p, 0, {});
+    multiply_rows<8, kVectors, kPairs, false>(p, 0, nullptr);
+  } else if (p.upcoming.data == nullptr) {
+    multiply_rows<kTileRows, kVectors, kPairs, false>(p, 0, nullptr);
   } else {
-    const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
-    const int64_t step = least(128, (4 * kPanelVectors * kLanes + tiles - 1) / tiles);
-    multiply_rows<kTileRows, kVectors, kPairs, true>(p, 0, {p.upcoming, step});
+    multiply_rows<kTileRows, kVectors, kPairs, true>(p, 0, p.upcoming.data);
   }
 }
 

@@ -1,0 +1,23 @@
+// What is done to a graph once it is built, whichever back end gets it.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace tarry::ir {
+
+// Drops the nodes that no output, check or call needs.
+void remove_dead_nodes(Graph& graph);
+
+// Turns a sum of many shallow products into one deep product. The gradient of a recurrent layer's
+// weight is such a sum, and each of its terms would cost a pass over all of that weight.
+void merge_products(Graph& graph);
+
+// For a pass that moves nodes: makes this one refer to the new places.
+inline void renumber(Node& node, const std::vector<NodeId>& moved_to) {
+  for (Value& input : node.inputs) input.node = moved_to[input.node];
+  for (NodeId* id : {&node.buffer, &node.check}) {
+    if (*id != kNone) *id = moved_to[*id];
+  }
+}
+
+}  // namespace tarry::ir
