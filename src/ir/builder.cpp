@@ -146,6 +146,7 @@ void Builder::keep(NodeId buffer) {
 Graph Builder::finish() {
   remove_dead_nodes(graph_);
   merge_products(graph_);
+  batch_products(graph_);
   verify(graph_);
   return std::move(graph_);
 }

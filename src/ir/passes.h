@@ -12,6 +12,10 @@ void remove_dead_nodes(Graph& graph);
 // weight is such a sum, and each of its terms would cost a pass over all of that weight.
 void merge_products(Graph& graph);
 
+// Turns products of one matrix with evenly spaced slices of another into a single product, as a
+// recurrent layer's projections of its inputs are.
+void batch_products(Graph& graph);
+
 // For a pass that moves nodes: makes this one refer to the new places.
 inline void renumber(Node& node, const std::vector<NodeId>& moved_to) {
   for (Value& input : node.inputs) input.node = moved_to[input.node];

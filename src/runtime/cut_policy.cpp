@@ -1,5 +1,6 @@
 #include "runtime/cut_policy.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/host.h"
@@ -23,15 +24,25 @@ bool holds_too_much() {
 
 void CutPolicy::count_dropped(int64_t bytes) { dropped_bytes += bytes; }
 
+// One that the trace has used already is in the cache, as a recurrent layer's is.
+void CutPolicy::count_weight(const Trace& trace) {
+  const auto fresh =
+      std::span(trace.slots).subspan(std::exchange(known_slots_, std::ssize(trace.slots)));
+  const int64_t bytes = trace.records.back().signature->weight_bytes;
+  const auto may_be_it = [&](const Slot& slot) {
+    return !slot.written() && slot.buffer->bytes >= bytes;
+  };
+  if (bytes == 0 || std::ranges::none_of(fresh, may_be_it) || !host().is_inferring()) return;
+  weight_bytes_ += bytes;
+  ++products_;
+}
+
 // A loop without syncs must be cut at the same place in each round, or no program would be seen
 // twice. So after a cut at the limit, the next falls where the latest records are the same again.
-bool CutPolicy::is_full(std::span<const Record> records) {
+bool CutPolicy::is_full(const Trace& trace) {
   constexpr uint64_t kBase = 0x9e3779b97f4a7c15;
-  if (const int64_t bytes = records.back().signature->weight_bytes;
-      bytes > 0 && host().is_inferring()) {
-    weight_bytes_ += bytes;
-    ++products_;
-  }
+  count_weight(trace);
+  const std::vector<Record>& records = trace.records;
   const int64_t count = std::ssize(records), limit = settings().max_pending_ops.number();
   const int64_t remembered = limit / 4 + 1;
   context_ = context_ * kBase + records.back().signature->form;

@@ -1,8 +1,6 @@
 // When a thread's trace is cut although nobody has asked for that.
 #pragma once
 
-#include <span>
-
 #include "runtime/trace.h"
 
 namespace tarry::runtime {
@@ -13,7 +11,7 @@ class CutPolicy {
   static void count_dropped(int64_t bytes);
 
   // To be asked after each record: whether the trace has grown to a limit.
-  bool is_full(std::span<const Record> records);
+  bool is_full(const Trace& trace);
   // Whether what has been recorded should run while `next` and its successors are recorded.
   bool should_launch_before(const Signature& next) const;
 
@@ -24,6 +22,9 @@ class CutPolicy {
   void cut_again_at(uint64_t context) { anchor_ = context; }
 
  private:
+  void count_weight(const Trace& trace);
+
+  int64_t known_slots_ = 0;
   int64_t weight_bytes_ = 0, products_ = 0;  // of inference
   // A rolling hash of the latest records, and the value at which it calls for a cut.
   uint64_t context_ = 0, context_weight_ = 1, anchor_ = 0;

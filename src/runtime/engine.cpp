@@ -141,7 +141,7 @@ void Engine::append(Lock& lock, Recorder& own, std::shared_ptr<const Signature> 
   }
   own.add(std::move(signature), arguments, scalars, Visit::site());
   ++stats().ops_recorded;
-  if (own.policy.is_full(own.trace.records) && own.whole_steps == 0) {
+  if (own.policy.is_full(own.trace) && own.whole_steps == 0) {
     const uint64_t context = own.policy.context();
     cut(lock, own, "the limit on pending work");
     own.policy.cut_again_at(context);

@@ -1,6 +1,7 @@
 """The usual ways of putting a Hugging Face model on a device."""
 
 import peft
+import pytest
 import sentence_transformers
 import torch
 import transformers
@@ -66,3 +67,24 @@ def test_lora_trains_and_merges(device, cut):
         cut()
     yield loss, trained, [p.device.type == device for p in trained.values()]
     yield model.merge_and_unload()(tokens(device)).logits
+
+
+@pytest.mark.parametrize("experts", [1, 4])
+@like_cpu
+def test_a_mixture_of_experts_trains(device, cut, experts):
+    """Off the CPU, it counts each expert's tokens with `histc` on integers."""
+    config = transformers.MixtralConfig(
+        vocab_size=50,
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        num_local_experts=experts,
+        num_experts_per_tok=min(experts, 2),
+    )
+    model = transformers.MixtralForCausalLM(config).to(device)
+    output = model(tokens(device), labels=tokens(device))
+    cut()
+    output.loss.backward()
+    yield output.logits, [p.grad for p in model.parameters()]

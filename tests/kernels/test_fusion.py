@@ -96,3 +96,19 @@ def test_a_sum_of_shallow_products_is_one_product():
         total = sum((x.T @ x for x in rows), torch.zeros(64, 64, device="xla"))
     assert "matmul 1x64x80 1x80x64" in str(report) and "matmul 1x64x4 " not in str(report)
     torch.testing.assert_close(total.cpu(), sum(x.T @ x for x in rows.cpu()))
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize(("steps", "batch"), [(2, 1), (70, 1), (9, 5)])
+def test_a_recurrent_layer_projects_its_inputs_at_once(steps, batch, batch_first):
+    layer = torch.nn.LSTM(12, 8, 2, batch_first=batch_first, bidirectional=True).requires_grad_(
+        False
+    )
+    x = torch.randn((batch, steps, 12) if batch_first else (steps, batch, 12))
+    want = layer(x)[0]
+    with tarry.explain() as report:
+        got = layer.to("xla")(x.to("xla"))[0]
+    torch.testing.assert_close(got.cpu(), want)
+    together = min(steps, 64)
+    rows = f"{together}x{batch}" if batch_first and batch > 1 else f"1x{together * batch}"
+    assert f"matmul {rows}x12 " in report._repr_html_()

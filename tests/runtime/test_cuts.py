@@ -106,21 +106,24 @@ def test_a_full_graph_outranks_inner_steps_and_automatic_cuts():
 
 
 def test_only_the_layers_of_inference_start_early():
-    def launches(then=lambda result: None):
+    def launches(weights, then=lambda result: None):
         start_counting()
         x = torch.ones(3, 64, device="xla")
-        for _ in range(12):
+        for weight in weights:
             x = x @ weight + 1
         then(x)
         count = counts("programs_launched")
         assert x.tolist() == [[13] * 64] * 3
         return count
 
-    weight, threads = torch.eye(64).to("xla").requires_grad_(), torch.get_num_threads()
+    layers = [torch.eye(64).to("xla").requires_grad_() for _ in range(12)]
+    threads = torch.get_num_threads()
     torch.set_num_threads(2)
-    tarry.config.early_launch_bytes = 4 * weight.nbytes
-    inference, training = torch.no_grad()(launches)(), launches(lambda x: x.sum().backward())
-    tarry.config.early_launch_bytes = 0
-    turned_off = torch.no_grad()(launches)()
+    tarry.config.early_launch_bytes = 4 * layers[0].nbytes
+    training = launches(layers, lambda x: x.sum().backward())
+    with torch.no_grad():
+        inference, recurrence = launches(layers), launches(layers[:1] * 12)
+        tarry.config.early_launch_bytes = 0
+        turned_off = launches(layers)
     torch.set_num_threads(threads)
-    assert (inference, training, turned_off) == (2, 0, 0)
+    assert (inference, training, recurrence, turned_off) == (2, 0, 0, 0)

@@ -194,7 +194,32 @@ Results embedding_backward(const Args& a) {
   return read(table);
 }
 
+// The CPU refuses integers, but Hugging Face's mixtures of experts give them to any other device.
+Results histogram(const Args& a) {
+  const DType dtype = a.dtype(0), wide = is_float(dtype) ? dtype : DType::I64;
+  const Int bins = a.integer(1);
+  const double span = a[3].sample() - a[2].sample();
+  require(dtype != DType::Bool && !is_half(dtype) && bins > 0 && span < 1e30 &&
+          (span > 0 || (span == 0 && is_integer(dtype))));
+  const Value x = reshape(cast(a.tensor(0), wide), {numel(a.shape(0))}),
+              last = size_value(bins - 1);
+  Value low = a.scalar(2, wide), high = a.scalar(3, wide);
+  // Without a range, it is that of the elements.
+  if (const Value none = low == high; is_integer(dtype)) {
+    low = where(none, amin(x, {0}), low);
+    high = where(none, amax(x, {0}), high);
+  }
+  const Value bin = where(low == high, size_value(bins / 2),
+                          cast((x - low) * size_value(bins, wide) / (high - low), DType::I64));
+  const Place counts = scratch({bins}, DType::I64);
+  write(counts, integer_constant(0));
+  scatter(expand_after(counts, 1, x.shape()), {minimum(bin, last)},
+          cast((x >= low) & (x <= high), DType::I64), Combine::Sum);
+  return cast(finished(counts), dtype);
+}
+
 const Table kTable = {
+    {"histc", histogram, {.watches_scalars = true}},
     {"scatter.src scatter.value",
      [](const Args& a) { return scatter_elements(a, Combine::Assign); }},
     {"scatter_add", [](const Args& a) { return scatter_elements(a, Combine::Sum); }},
