@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/library/packed_weights.h"
+#include "backends/cpu/library/paired.h"
 #include "backends/cpu/library/winograd.h"
 
 namespace tarry::cpu {
@@ -27,8 +28,21 @@ class DenseStep : public ConvolutionStep {
            (winograd::pays(g) ? std::max(plain, winograd::filter_bytes(channels, columns)) : plain);
   }
 
-  Matrix packed(const Context& context, const Filters& filters) const {
-    return {.panels = rearranged(context, filters, false), .panel_rows = filters.rows()};
+  // `images` are the left operand's.
+  Matrix packed(const Context& context, const Filters& filters, const Patches& images) const {
+    const Form form = can_pair(images) ? Form::Pairs : Form::Panels;
+    return {.panels = rearranged(context, filters, form), .panel_rows = filters.rows()};
+  }
+
+  // Gives the product its left operand, and runs it. Returns how many rows of B that has used.
+  static int64_t multiply_patches(const Context& context, const Patches& given, Product product) {
+    product.paired = can_pair(given);
+    const Patches patches = product.paired ? in_pairs(given) : given;
+    product.a = patches.matrix();
+    product.depth = std::ssize(patches.taps) * patches.channels;
+    if (product.rows > 0)
+      multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
+    return product.depth;
   }
 
   // For a result that has one pixel for each point of the patches' grid.
@@ -39,18 +53,22 @@ class DenseStep : public ConvolutionStep {
     Product product{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
                     filters.columns,  filters.rows(),       false,  epilogue(context)};
     if (winograd::pays(g) && !filters.has_idle_tap()) {
-      return winograd::convolve(product, patches, rearranged(context, filters, true),
+      return winograd::convolve(product, patches, rearranged(context, filters, Form::Spread),
                                 context.threads, context.scratch, own_bytes(g));
     }
-    product.b = packed(context, filters);
-    multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
+    product.b = packed(context, filters, patches);
+    multiply_patches(context, patches, std::move(product));
   }
 
  private:
+  enum class Form : uint8_t { Panels, Pairs, Spread };
+
   // Into the scratch memory, unless it is kept from run to run.
-  const float* rearranged(const Context& context, const Filters& filters, bool spread) const {
+  const float* rearranged(const Context& context, const Filters& filters, Form form) const {
+    const bool spread = form == Form::Spread;
     const auto make = [&](float* to) {
       spread ? winograd::spread(filters, to, context.threads) : filters.pack(to, context.threads);
+      if (form == Form::Pairs) pair_panels(to, filters.rows(), filters.columns, context.threads);
     };
     const View& weight = filters.weight;
     if (constant_weight_ >= 0 && weight.dtype == ir::DType::F32) {
@@ -106,7 +124,7 @@ class InputGradient : public DenseStep {
     float* const result = input_.view(context).floats();
     if (phases.size() == 1) return convolve(context, phases[0], filters, result);
 
-    Matrix weight = packed(context, filters);
+    Matrix weight = packed(context, filters, phases[0]);
     auto* const apart =
         reinterpret_cast<float*>(context.scratch + phase_offset(g, context.threads));
     for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
@@ -126,10 +144,9 @@ class InputGradient : public DenseStep {
       };
       if (depth == 0) {
         product.epilogue({0, pixels}, {0, g.in_channels});
-      } else if (pixels > 0) {
-        multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
+      } else {
+        weight = weight.from(multiply_patches(context, patches, std::move(product)), 0);
       }
-      weight = weight.from(depth, 0);
     }
   }
 

@@ -74,12 +74,12 @@ bool has_few_rows(const Product& p) {
 // One thread's part of a product.
 class Part {
  public:
-  Part(const Product& p, Range rows, float* workspace, void (*kernel)(const PanelProduct&))
+  Part(const Product& p, Range rows, float* workspace)
       : p_(p),
         rows_(rows),
         a_buffer_(workspace),
         b_buffer_(workspace + kBlockRows * kLda),
-        kernel_(kernel),
+        kernel_(p.paired ? simd().multiply_pairs : simd().multiply_panel),
         b_in_place_(has_float_rows(p.b) && rows.size() <= 3 * simd().tile_rows) {}
 
   void run(Range columns) {
@@ -281,14 +281,15 @@ void multiply_part(const Product& p, Range rows, Range columns, char* workspace)
   if (has_few_rows(p)) return multiply_few(p, rows, columns, buffer);
   if (p.depth % 2 != 0 || !Paired::suits(p.a.transposed()) || !Paired::suits(p.b) ||
       !is_plain(p.a)) {
-    return Part(p, rows, buffer, simd().multiply_panel).run(columns);
+    return Part(p, rows, buffer).run(columns);
   }
   const Paired a(p.a.transposed(), true), b(p.b, false);
   Product halved = p;
   halved.a = a.matrix();
   halved.b = b.matrix();
   halved.depth /= 2;
-  Part(halved, rows, buffer, simd().multiply_pairs).run(columns);
+  halved.paired = true;
+  Part(halved, rows, buffer).run(columns);
 }
 
 void multiply(const Product& product, char* workspace) {

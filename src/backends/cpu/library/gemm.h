@@ -50,6 +50,7 @@ struct Product {
   int64_t rows, columns, depth;
   bool accumulate = false;
   Epilogue epilogue = {};
+  bool paired = false;  // the elements of A and B are pairs: see paired.h
 };
 
 // For fetching a range of memory in the course of a PanelProduct of these sizes.

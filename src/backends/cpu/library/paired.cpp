@@ -47,4 +47,23 @@ void Paired::copy(Range rows, Range columns, float* to, int64_t ld) const {
   }
 }
 
+bool can_pair(const Patches& patches) {
+  return patches.dtype == ir::DType::BF16 && has_bf16_products() &&
+         lies_in_pairs({patches.images, patches.dtype, 1, patches.channels});
+}
+
+Patches in_pairs(Patches patches) {
+  patches.dtype = ir::DType::F32;
+  patches.channels /= 2;
+  return patches;
+}
+
+void pair_panels(float* panels, int64_t rows, int64_t columns, int threads) {
+  const int64_t width = simd().panel_width;
+  parallel_for(ceil_div(columns, width), rows * columns < 16384 ? 1 : threads, [&](int64_t i, int) {
+    float* panel = panels + i * width * rows;
+    simd().pair_rows(Matrix::of(panel, width).strided, rows / 2, width, panel, width);
+  });
+}
+
 }  // namespace tarry::cpu

@@ -2,7 +2,7 @@
 // CPU multiplies those directly, and everything else can move them as if they were floats.
 #pragma once
 
-#include "backends/cpu/library/gemm.h"
+#include "backends/cpu/library/patches.h"
 
 namespace tarry::cpu {
 
@@ -20,5 +20,11 @@ class Paired : public Source {
   Matrix by_depth_;
   bool transposed_;
 };
+
+// Whether the pixels' channels can be taken in pairs as they lie, and the patches of those pairs.
+bool can_pair(const Patches& patches);
+Patches in_pairs(Patches patches);
+// Pairs the rows of panels that were packed from bfloat16, into the first half of each panel.
+void pair_panels(float* panels, int64_t rows, int64_t columns, int threads);
 
 }  // namespace tarry::cpu

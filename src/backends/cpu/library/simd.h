@@ -69,7 +69,7 @@ struct Simd {
   // The same, where each float of A and B is really two bfloat16s that are neighbours in depth.
   // Only for CPUs with AVX512-BF16.
   void (*multiply_pairs)(const PanelProduct& product);
-  // Makes such pairs from `2 * pairs` contiguous rows.
+  // Makes such pairs from `2 * pairs` contiguous rows, which may have been widened.
   void (*pair_rows)(const Strided& from, int64_t pairs, int64_t columns, float* to, int64_t ld);
   // C (+)= A B, for at most `kFewRows` rows and a B whose columns are contiguous.
   void (*multiply_few)(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t lda,

@@ -62,15 +62,16 @@ inline void copy(const Strided& from, int64_t rows, int64_t columns, float* to, 
 }
 
 inline void pair_rows(const Strided& from, int64_t pairs, int64_t columns, float* to, int64_t ld) {
-  const auto* even = reinterpret_cast<const BFloat16*>(from.data);
-  for (int64_t i = 0; i < pairs; ++i, even += 2 * from.row_stride, to += ld) {
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      const int64_t count = least(kLanes, columns - j);
-      const auto low = (Words)load(even + j, count),
-                 high = (Words)load(even + from.row_stride + j, count);
-      store(to + j, (Floats)(low >> 16 | high), count);
+  with_elements(from, [&](const auto* even) {
+    for (int64_t i = 0; i < pairs; ++i, even += 2 * from.row_stride, to += ld) {
+      for (int64_t j = 0; j < columns; j += kLanes) {
+        const int64_t count = least(kLanes, columns - j);
+        const auto low = (Words)load(even + j, count),
+                   high = (Words)load(even + from.row_stride + j, count);
+        store(to + j, (Floats)(low >> 16 | high), count);
+      }
     }
-  }
+  });
 }
 
 }  // namespace
