@@ -84,6 +84,6 @@ def resolve(device: torch.device | str | None) -> torch.device:
 
 
 def generator(device: torch.device | str | None) -> torch.Generator:
-    found = resolve(device)
-    generators: tuple[torch.Generator, ...] = torch.get_device_module(found).default_generators
-    return generators[found.index]
+    """All of a process's devices share one."""
+    shared: torch.Generator = torch.get_device_module(resolve(device)).default_generators[0]
+    return shared

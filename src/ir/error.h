@@ -1,5 +1,4 @@
-// The two ways in which compiling can stop: an op that does not suit its lowering, and our own
-// bugs.
+// The two ways in which compiling can stop: an op that its lowering declines, and our own bugs.
 #pragma once
 
 #include <source_location>

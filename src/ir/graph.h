@@ -47,7 +47,7 @@ namespace tarry::ir {
   X(Reduce, reduce)   /* (value): combines along the axes at which the node's shape has a 1 */    \
   X(Scan, scan)       /* (value): running sums or products along the last axis */                 \
   X(Matmul, matmul)   /* ([batch, m, k], [batch, k, n]) */                                        \
-  X(Conv, conv)                       /* (input, weight); `params` as in ConvParam; `index` if depthwise */             \
+  X(Conv, conv)                       /* (input, weight); see ConvParam */                    \
   X(ConvInputGrad, conv_input_grad)   /* (grad, weight) */                                        \
   X(ConvWeightGrad, conv_weight_grad) /* (grad, input) */                                         \
   X(Attention, attention)             /* inputs as in AttentionInput; `index` if causal */        \
@@ -66,6 +66,7 @@ constexpr bool is_elementwise(Op op) { return op >= Op::Copy && op <= Op::Philox
 // How a Reduce, Scan or Update joins two elements. Min and Max let NaN through.
 enum class Combine : uint8_t { Assign, Sum, Product, Min, Max };
 
+// The `params` of the three convolutions, whose `index` is 1 if they are depthwise.
 enum ConvParam : uint8_t { kStrideH, kStrideW, kPadH, kPadW, kDilationH, kDilationW };
 
 // Attention has the first eight, and gives the output and each row's log-sum-exp; its gradient has
@@ -135,8 +136,6 @@ struct Graph {
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
 };
 
-// Drops the nodes that no output, check or call needs.
-void remove_dead_nodes(Graph& graph);
 // Throws an InternalError that names the first node to break a rule of the IR.
 void verify(const Graph& graph);
 std::string to_string(const Graph& graph);

@@ -37,12 +37,6 @@ Number join(Combine combine, DType dtype, Number a, Number b) {
   return combined(combine, static_cast<int64_t>(a), static_cast<int64_t>(b));
 }
 
-int64_t count(const Shape& shape) {
-  int64_t product = 1;
-  for (Int size : shape) product *= size.hint();
-  return product;
-}
-
 // The element's number, row by row. Axes of size 1 broadcast.
 int64_t number_of(const Shape& shape, const Index& index) {
   int64_t number = 0;
@@ -55,7 +49,7 @@ int64_t number_of(const Shape& shape, const Index& index) {
 template <typename Visit>
 void for_each(const Shape& shape, const Visit& visit) {
   Index index(shape.size());
-  for (int64_t left = count(shape); left > 0; --left) {
+  for (int64_t left = numel_hint(shape); left > 0; --left) {
     visit(index);
     for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis].hint();) {
       index[axis] = 0;
@@ -165,7 +159,7 @@ struct Interpreter {
   Numbers reduce(const Node& node) const {
     const Number start = is_float(node.dtype) ? Number(identity<double>(node.combine))
                                               : Number(identity<int64_t>(node.combine));
-    Numbers out(count(node.shape), start);
+    Numbers out(numel_hint(node.shape), start);
     for_each(node.inputs[0].shape(), [&](const Index& index) {
       const int64_t i = number_of(node.shape, index);
       const Number before = node.op == Op::Scan && index.back() > 0 ? out[i - 1] : out[i];
@@ -176,7 +170,7 @@ struct Interpreter {
 
   Numbers matmul(const Node& node) const {
     const Value &a = node.inputs[0], &b = node.inputs[1];
-    Numbers out(count(node.shape));
+    Numbers out(numel_hint(node.shape));
     for_each({a.size(0), a.size(1), b.size(2), a.size(2)}, [&](const Index& i) {
       out[number_of(node.shape, i)] += at(a, {i[0], i[1], i[3]}) * at(b, {i[0], i[3], i[2]});
     });
@@ -190,7 +184,7 @@ struct Interpreter {
     const Shape& input = forward ? a.shape() : weighs ? b.shape() : node.shape;
     const Shape& weight = weighs ? node.shape : b.shape();
     const auto param = [&](ConvParam which) { return node.params[which].hint(); };
-    Numbers out(count(node.shape));
+    Numbers out(numel_hint(node.shape));
     for_each(forward ? node.shape : a.shape(), [&](const Index& y) {
       for_each({weight[1], weight[2], weight[3]}, [&](const Index& tap) {
         const Index w = {y[3], tap[0], tap[1], tap[2]};
@@ -214,7 +208,7 @@ struct Interpreter {
     const Number scale = at(in[kScale], {});
     const auto add = [&](int result, const Index& i, Number x) {
       const Shape& shape = graph[id + 1 + result].shape;
-      Numbers& out = results.try_emplace(id + 1 + result, count(shape)).first->second;
+      Numbers& out = results.try_emplace(id + 1 + result, numel_hint(shape)).first->second;
       out[number_of(shape, {i[0], i[2], i[1], i[3]})] += x;
     };
     for_each({query.size(0), query.size(1), query.size(2)}, [&](const Index& row) {

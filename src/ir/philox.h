@@ -18,4 +18,7 @@ constexpr uint64_t philox(uint64_t counter, uint32_t key) {
   return high << 32 | low;
 }
 
+// How many counters attention's dropout sets aside for each query, on every back end.
+constexpr int64_t counters_per_query(int64_t keys) { return (keys + 31) / 32 * 32 + 16; }
+
 }  // namespace tarry::ir

@@ -7,12 +7,6 @@
 namespace tarry::ir {
 namespace {
 
-int64_t count(const Shape& shape) {
-  int64_t product = 1;
-  for (Int size : shape) product *= size.hint();
-  return product;
-}
-
 bool ends_with(const Shape& shape, const Shape& tail, size_t leading) {
   return shape.size() == leading + tail.size() &&
          std::equal(tail.begin(), tail.end(), shape.begin() + leading,
@@ -21,7 +15,7 @@ bool ends_with(const Shape& shape, const Shape& tail, size_t leading) {
 
 const char* check_edge(const Node& source, const Value& edge) {
   if (edge.dtype == DType::Opaque || source.op == Op::Iota) return nullptr;
-  if (count(edge.shape()) == 0) return "an input has no elements";
+  if (numel_hint(edge.shape()) == 0) return "an input has no elements";
   int64_t last = edge.window.offset.hint();
   for (int axis = 0; axis < edge.rank(); ++axis) {
     if (edge.window.strides[axis].hint() < 0) return "a stride is negative";
@@ -29,7 +23,7 @@ const char* check_edge(const Node& source, const Value& edge) {
   }
   if (source.is_version()) return nullptr;
   if (edge.dtype != source.dtype) return "an edge changes the dtype of a value";
-  return last < count(source.shape) ? nullptr : "a window reaches past its value";
+  return last < numel_hint(source.shape) ? nullptr : "a window reaches past its value";
 }
 
 const char* check_shapes(const Node& node) {

@@ -29,6 +29,12 @@ Int numel(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), Int(1), std::multiplies());
 }
 
+int64_t numel_hint(const Shape& shape) {
+  int64_t product = 1;
+  for (Int size : shape) product *= size.hint();
+  return product;
+}
+
 Axes all_axes(int rank) {
   Axes axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

@@ -22,6 +22,8 @@ struct Window {
 };
 
 Int numel(const Shape& shape);
+// It leaves nothing on the tape.
+int64_t numel_hint(const Shape& shape);
 Axes all_axes(int rank);
 
 Window make_window(Shape sizes, Shape strides, Int offset);

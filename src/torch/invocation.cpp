@@ -157,8 +157,7 @@ void OpSignature::add_result(Words sizes, Words strides, c10::ScalarType dtype) 
 }
 
 void OpSignature::finish() {
-  // All that a program knows of an ATen call is which operands it writes, and how many scalars it
-  // has.
+  // A program knows of an ATen call only which operands it writes, and how many scalars it has.
   if (!lowered) structure = {0, seed_scalar + (op.seeded ? 2 : 0)}, numbers.clear();
   for (size_t i = 0; i < operands.size(); ++i) {
     extents.push_back(extent_of(operands[i]));

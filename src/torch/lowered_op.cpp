@@ -83,8 +83,7 @@ class LoweredOp : public OpSignature {
     call_cpu_twin(*this, buffers, placed, scalars, threads);
   }
 
-  // Each kernel has its own idea of the strides that address nothing, and a view can tell them
-  // apart.
+  // Each kernel has its own idea of the strides that address nothing, and a view can show them.
   void ask_kernel_about_idle_strides(const Invocation& invocation, Arguments arguments) {
     const auto results = std::span(operands).subspan(argument_operands);
     if (!strides_in_doubt_ && std::ranges::find(results, 0, extent_of) == results.end()) return;

@@ -146,6 +146,7 @@ struct Traits {
 };
 
 constexpr Traits kElementwise = {.layout = Layout::Elementwise, .in_step = true};
+constexpr Traits kWatching = {.watches_scalars = true};
 constexpr Traits kMemoryFormat = {.layout = Layout::MemoryFormat};
 
 struct Lowering {

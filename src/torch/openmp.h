@@ -1,5 +1,4 @@
-// GNU OpenMP keeps a team of threads for each caller, and a forked child would wait for it for
-// ever.
+// GNU OpenMP keeps a team of threads for each caller, for which a forked child would wait.
 #pragma once
 
 #include <dlfcn.h>

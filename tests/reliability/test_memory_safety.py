@@ -28,6 +28,9 @@ OPS = [
     lambda t, n: t(2, n, n + 1).mT @ t(2, n, 5),
     lambda t, n: F.conv2d(t(1, n, 5, 7), t(n + 2, n, 3, 3), padding=1),
     lambda t, n: F.conv2d(t(1, 3, n + 4, 9), t(n, 3, 3, 3), stride=2, dilation=2),
+    lambda t, n: F.conv2d(t(1, n, 13, 11), t(n + 2, n, 3, 3), padding=1),
+    lambda t, n: F.conv2d(t(1, n + 1, 9, 7), t(n + 3, n + 1, 3, 3), stride=2, padding=1),
+    lambda t, n: torch.stack(list(map(t(n, n + 2).__rmatmul__, t(5, 3, n)))),
     lambda t, n: F.conv2d(t(1, n, 5, 7), t(n, 1, 3, 3), padding=1, groups=n),
     lambda t, n: F.max_pool2d(t(1, n, 7, 5), 3, 2, 1),
     lambda t, n: F.scaled_dot_product_attention(

@@ -82,6 +82,15 @@ def infer(x, weight):
         assert torch.equal(F.linear(x, weight).cpu(), F.linear(x.cpu(), weight.cpu()))
 
 
+def test_a_filter_is_packed_anew_for_each_way_of_convolving():
+    """Large images take Winograd's basis, and small ones do not."""
+    weight = whole(64, 64, 3, 3, seed=1).to("xla")
+    for size in (20, 3, 20, 3, 20, 3):
+        x = whole(1, 64, size, size)
+        assert torch.equal(F.conv2d(x.to("xla"), weight).cpu(), F.conv2d(x, weight.cpu()))
+    assert counts("weights_packed") == 2
+
+
 def test_packed_weights_keep_to_their_budget_and_go_with_their_tensor():
     x, weight = whole(48, 512).to("xla"), whole(512, 512, seed=1).to("xla")
     tarry.config.max_packed_bytes = weight.nbytes // 2

@@ -30,6 +30,9 @@ def mix_of_kernels(device, cut):
     yield whole(19, 9).to(device).bfloat16() @ whole(9, 35).to(device).bfloat16()
     yield with_gradients(lambda *a: F.conv2d(*a, padding=1), device, (2, 5, 9, 11), (19, 5, 3, 3))
     yield with_gradients(lambda *a: F.conv2d(*a, groups=21), device, (2, 21, 9, 8), (21, 1, 3, 3))
+    yield with_gradients(
+        lambda *a: F.conv2d(*a, padding=1), device, (2, 35, 13, 12), (70, 35, 3, 3)
+    )
     attend = F.scaled_dot_product_attention
     yield with_gradients(lambda *a: attend(*a, is_causal=True), device, *[(2, 2, 51, 12)] * 3)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,20 +30,24 @@ def save(
     _steps.cut()  # on every rank, since the step may hold collectives
     if master_only and not xm.is_master_ordinal(local=not global_master):
         return
-    folder = _file(path, 0).parent
-    if folder.exists():
-        shutil.rmtree(folder)
-    folder.mkdir()
-    numbers = itertools.count()
+    numbers, folder = itertools.count(), _file(path, 0).parent
+    # An earlier checkpoint at this path must outlive a failure, such as that of the pending step.
+    with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
+        draft = Path(drafts, "draft")
+        _file(draft, 0).parent.mkdir()
 
-    def write(tensor: torch.Tensor) -> Any:
-        if not xm.is_xla_tensor(tensor):
-            return tensor
-        reference = TensorReference(next(numbers))
-        torch.save(_nests.to_cpu(tensor), _file(path, reference.tid))
-        return reference
+        def write(tensor: torch.Tensor) -> Any:
+            if not xm.is_xla_tensor(tensor):
+                return tensor
+            reference = TensorReference(next(numbers))
+            torch.save(_nests.to_cpu(tensor), _file(draft, reference.tid))
+            return reference
 
-    torch.save(_nests.replace(torch.Tensor, write, data), path)
+        torch.save(_nests.replace(torch.Tensor, write, data), draft)
+        if folder.exists():
+            folder.rename(Path(drafts, "old"))
+        _file(draft, 0).parent.rename(folder)
+        draft.replace(path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

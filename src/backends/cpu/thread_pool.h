@@ -44,8 +44,7 @@ void for_blocks(Range range, int64_t size, const Body& body) {
     body(Range{begin, std::min(begin + size, range.end)});
 }
 
-// Part `part` of `total` items, cut into `parts` near-equal ranges that start at multiples of
-// `unit`.
+// Part `part` of `total` items, in `parts` near-equal ranges that start at multiples of `unit`.
 constexpr Range share_of(int64_t total, int64_t parts, int64_t part, int64_t unit = 1) {
   const int64_t units = ceil_div(total, unit);
   const int64_t begin = units * part / parts * unit, end = units * (part + 1) / parts * unit;

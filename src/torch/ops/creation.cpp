@@ -43,7 +43,7 @@ const Table kTable = {
     {"zero_", [](const Args& a) { return full(a.shape(0), constant(0, a.dtype(0))); }},
     {"fill_.Scalar fill_.Tensor",
      [](const Args& a) { return full(a.shape(0), a.scalar(1, a.dtype(0))); }, kElementwise},
-    {"arange.start_out", arange, {.watches_scalars = true}},
+    {"arange.start_out", arange, kWatching},
 };
 
 }  // namespace

@@ -12,8 +12,7 @@ Reduction reduction_of(const Args& a, int i) {
 
 Value total(X x) { return reshape(sum(x, all_axes(x.rank())), {}); }
 
-// The arguments (self, target, weight, reduction, ignore_index) of a likelihood loss, from `first`
-// on.
+// The arguments (self, target, weight, reduction, ignore_index) of a likelihood, from `first` on.
 struct Likelihood {
   Likelihood(const Args& a, int first, bool spatial)
       : dtype(a.dtype(first)), reduction(reduction_of(a, first + 3)) {

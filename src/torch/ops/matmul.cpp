@@ -46,8 +46,6 @@ Results dot(const Args& a) {
   return squeeze(cast(sum(widen(a.tensor(0)) * widen(a.tensor(1)), {0}), a.dtype(0)), 0);
 }
 
-constexpr Traits kWatching = {.watches_scalars = true};
-
 const Table kTable = {
     {"mm", multiply<2, 2>},
     {"bmm", multiply<3, 3>},

@@ -145,8 +145,7 @@ Results max_pool_backward(const Args& a) {
   return expand(total, shape);
 }
 
-// What each output's sum is divided by. `include_pad` is that argument, and the override follows
-// it.
+// What each output's sum is divided by. The override follows the argument `include_pad`.
 Value divisor(const Args& a, int include_pad, const Shape& output, const std::vector<Slide>& slides,
               DType dtype) {
   if (a.has(include_pad + 1)) {

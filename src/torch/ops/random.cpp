@@ -115,12 +115,12 @@ Results dropout_backward(const Args& a) {
 }
 
 const Table kTable = {
-    {"uniform_", uniform, {.watches_scalars = true}},
+    {"uniform_", uniform, kWatching},
     {"normal_", [](const Args& a) { return cast(gaussian(a), a.dtype(0)); }},
     {"log_normal_", log_normal},
     {"exponential_", exponential},
     {"cauchy_", cauchy},
-    {"geometric_", geometric, {.watches_scalars = true}},
+    {"geometric_", geometric, kWatching},
     {"random_.from",
      [](const Args& a) {
        require(a.has(2));

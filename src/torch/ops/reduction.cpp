@@ -170,8 +170,6 @@ Results running(const Args& a) {
   return x.rank() == 0 ? x : scan(kCombine, x, axis);
 }
 
-constexpr Traits kWatching = {.watches_scalars = true};
-
 const Table kTable = {
     {"sum.dim_IntList", accumulate<Combine::Sum, false>},
     {"sum", accumulate<Combine::Sum, true>},

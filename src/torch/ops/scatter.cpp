@@ -219,7 +219,7 @@ Results histogram(const Args& a) {
 }
 
 const Table kTable = {
-    {"histc", histogram, {.watches_scalars = true}},
+    {"histc", histogram, kWatching},
     {"scatter.src scatter.value",
      [](const Args& a) { return scatter_elements(a, Combine::Assign); }},
     {"scatter_add", [](const Args& a) { return scatter_elements(a, Combine::Sum); }},

@@ -68,6 +68,15 @@ def test_serialization_has_a_file_for_each_tensor(tmp_path):
     assert_close(serialization.load(tmp_path / "model"), data)
 
 
+def test_serialization_that_fails_leaves_the_earlier_checkpoint(tmp_path):
+    x = torch.ones(2, device="xla")
+    serialization.save([x, x], tmp_path / "model")
+    with pytest.raises(IndexError):
+        serialization.save([x + 1, x[torch.tensor([5], device="xla")]], tmp_path / "model")
+    assert_close(serialization.load(tmp_path / "model"), [torch.ones(2)] * 2)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model", "model.tensors"]
+
+
 def draw():
     return torch.rand(4, device="xla").tolist()
 

@@ -45,6 +45,7 @@ def test_metrics_count_what_happened(three_steps):
     assert nanoseconds == pytest.approx(tarry.stats()["compile_seconds"] * 1e9)
     assert met.metric_data("ExecuteTime")[0] == 3
     assert met.metric_data("InboundData")[:2] == (1, 1536)
+    assert met.metric_data("TransferFromDeviceTime")[1] > 0
 
     met.clear_counters()
     assert (met.counter_value("MarkStep"), met.metric_data("ExecuteTime")[0]) == (None, 3)

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/library/gemm.h"
 #include "backends/cpu/library/steps.h"
+#include "ir/philox.h"
 
 namespace tarry::cpu {
 namespace {
@@ -169,8 +170,9 @@ class Head {
       const int64_t at = (query - block.begin) * n_.row,
                     count = causal_ ? std::min(query + 1, reach) : reach;
       if (biased_) matrix(ir::kBias, head).copy({query, query + 1}, {0, count}, bias_, 0, true);
-      dropout.counter = scalar<uint64_t>(ir::kDropoutCounter) +
-                        ((batch_ * n_.heads + head) * n_.queries + query) * n_.row;
+      dropout.counter =
+          scalar<uint64_t>(ir::kDropoutCounter) +
+          ((batch_ * n_.heads + head) * n_.queries + query) * ir::counters_per_query(n_.keys);
       body(query, at, count, biased_ ? bias_ : nullptr, p > 0 ? &dropout : nullptr);
       std::fill(scores_ + at + count, scores_ + at + reach, 0.0F);
     }

@@ -9,8 +9,7 @@ namespace tarry::cpu {
 class Paired : public Source {
  public:
   static bool suits(const Matrix& by_depth);
-  // `by_depth` has a row for each step of the depth. The result does too, unless it is
-  // `transposed`.
+  // `by_depth` has a row for each step of the depth. So has the result, unless `transposed`.
   Paired(const Matrix& by_depth, bool transposed) : by_depth_(by_depth), transposed_(transposed) {}
 
   Matrix matrix() const;

@@ -1,4 +1,4 @@
-// The inner loops of matrix products and attention, compiled once for each instruction set.
+// The inner loops of the hand-written steps, compiled once for each instruction set.
 #pragma once
 
 #include <cstdint>

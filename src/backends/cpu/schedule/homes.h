@@ -36,8 +36,7 @@ class Homes {
   Access place_result(ir::NodeId id, const std::vector<int>& busy,
                       std::vector<ir::NodeId>& updates);
   // The trace's slot that the edge reads, if what is derived from its contents will be of use
-  // again: the program leaves them alone, or reads them many times first, as a recurrence does. Or
-  // -1.
+  // again, or else -1: the program leaves them alone, or first reads them many times.
   int64_t constant_slot(const ir::Value& edge) const;
 
   ir::Graph& graph;

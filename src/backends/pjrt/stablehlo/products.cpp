@@ -4,6 +4,7 @@
 
 #include "backends/pjrt/stablehlo/primitives.h"
 #include "backends/pjrt/stablehlo/windows.h"
+#include "ir/philox.h"
 
 namespace tarry::pjrt {
 namespace {
@@ -64,7 +65,7 @@ struct Attention {
   // The CPU back end's mask: its rows are padded, and one counter serves two neighbours.
   Tensor mask(const Tensor& p) const {
     const Dims& n = logits.dims;
-    const int64_t row = (n[3] + 31) / 32 * 32 + 16;
+    const int64_t row = ir::counters_per_query(n[3]);
     const Tensor number =
         expand(positions(writer, {n, {n[1] * n[2] * row, n[2] * row, row, 1}}, DType::I64), n);
     const Tensor odd = number & number.like(1);
