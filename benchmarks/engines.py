@@ -37,6 +37,8 @@ def variants_of(engine: str, workload: str, bfloat16: bool) -> list[str]:
         return [engine, "inductor-tuned"] + ["inductor-model"] * is_training(workload)
     if engine in ("onnxruntime", "openvino") and workload not in EXPORTABLE:
         return []
+    if engine == "torch_xla" and workload == "llama_generate":
+        return []  # it compiles for ten minutes, and then runs out of memory
     if engine == "onnxruntime" and bfloat16:  # it has no counterpart of autocast
         return []
     return [engine]

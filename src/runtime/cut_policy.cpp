@@ -24,17 +24,26 @@ bool holds_too_much() {
 
 void CutPolicy::count_dropped(int64_t bytes) { dropped_bytes += bytes; }
 
-// One that the trace has used already is in the cache, as a recurrent layer's is.
 void CutPolicy::count_weight(const Trace& trace) {
-  const auto fresh =
-      std::span(trace.slots).subspan(std::exchange(known_slots_, std::ssize(trace.slots)));
-  const int64_t bytes = trace.records.back().signature->weight_bytes;
-  const auto may_be_it = [&](const Slot& slot) {
-    return !slot.written() && slot.buffer->bytes >= bytes;
-  };
-  if (bytes == 0 || std::ranges::none_of(fresh, may_be_it) || !host().is_inferring()) return;
-  weight_bytes_ += bytes;
-  ++products_;
+  constexpr size_t kMostWeights = 16;
+  constexpr int kLeastRounds = 8;
+  const Signature& signature = *trace.records.back().signature;
+  if (signature.weight < 0) return;
+  const Operand weight = trace.operands_of(trace.records.back())[signature.weight];
+  if (trace.slots[weight.slot].written()) return;
+  const auto known = std::ranges::find(weights_, weight, &std::pair<Operand, int>::first);
+  if (known != weights_.end()) {
+    recurs_ = ++known->second >= kLeastRounds || recurs_;
+    return;
+  }
+  if (weights_.size() == kMostWeights) weights_.erase(weights_.begin());
+  weights_.emplace_back(weight, 1);
+  if (!host().is_inferring()) return;
+  const int64_t bytes = signature.weight_bytes,
+                result = trace.slots[trace.operands.back().slot].buffer->bytes;
+  outsized_ = launched_early_ && bytes >= 4 * last_bytes_ && bytes >= 64 * result;
+  weight_bytes_ += last_bytes_ = bytes;
+  ++layers_;
 }
 
 // A loop without syncs must be cut at the same place in each round, or no program would be seen
@@ -54,18 +63,26 @@ bool CutPolicy::is_full(const Trace& trace) {
   return count >= limit || (count >= remembered && context_ == anchor_) || holds_too_much();
 }
 
-// A small request takes Python about as long to record as the weights take to read, and ends in a
-// read. So the layers that have been recorded run meanwhile. Cutting just before a product costs
-// inference no fusion, but training would have to keep all that its backward pass needs.
-bool CutPolicy::should_launch_before(const Signature& next) const {
-  constexpr int64_t kLeastProducts = 4;
-  const int64_t enough = settings().early_launch_bytes.number();
-  return next.weight_bytes > 0 && enough > 0 && weight_bytes_ >= enough &&
-         products_ >= kLeastProducts && host().thread_count() > 1;
+// Two kinds of work take Python about as long to record as they take to run, and so had better run
+// meanwhile: a small request that goes through many layers, and a long loop of small ops around one
+// weight. Other training stays whole, as a cut would cost it fusion and memory.
+bool CutPolicy::should_launch_before(const Signature& next, const Trace& trace) const {
+  constexpr int64_t kLeastLayers = 4, kLeastOps = 64, kLeastWork = 1 << 20, kSmallOp = 1 << 16;
+  const int64_t enough = settings().early_launch_bytes.number(), ops = std::ssize(trace.records);
+  // Cuts fall before products, where they cost no fusion. But an output layer, which is far
+  // larger than the others and has a small result, is followed by none.
+  if (enough == 0 || (next.weight < 0 && !outsized_)) return false;
+  const bool layers = weight_bytes_ >= enough && (layers_ >= kLeastLayers || outsized_);
+  const bool loop =
+      recurs_ && ops >= kLeastOps && trace.work >= kLeastWork && trace.work <= ops * kSmallOp;
+  return (layers || loop) && host().thread_count() > 1;
 }
 
-void CutPolicy::restart() {
+void CutPolicy::restart(bool early) {
+  const int64_t last_bytes = last_bytes_;
   *this = {};
+  last_bytes_ = last_bytes;
+  launched_early_ = early;
   dropped_bytes = 0;
 }
 

@@ -87,7 +87,7 @@ void Engine::cut(Lock& lock, Recorder& recorder, std::string_view cause) {
     throw std::runtime_error("tarry.step(full_graph=True) would be cut by " + std::string(cause));
   }
   while (!trace.records.empty() && !queue_.has_room()) queue_.wait_for_room(lock);
-  recorder.policy.restart();
+  recorder.policy.restart(trace.early);
   if (trace.records.empty()) return;
   recorder.seal(queue_.launched() + 1);
   trace.threads = host().thread_count();
@@ -109,7 +109,7 @@ void Engine::record(std::shared_ptr<const Signature> signature, std::span<const 
   const bool at_once = settings().mode.number() == kEager && own.whole_steps == 0 &&
                        signature->background == Signature::Call::None;
   Lock lock(queue_.mutex);
-  if (own.policy.should_launch_before(*signature) && own.whole_steps == 0) {
+  if (own.policy.should_launch_before(*signature, own.trace) && own.whole_steps == 0) {
     own.trace.early = true;
     cut(lock, own, "an early launch");
     queue_.wake();

@@ -54,16 +54,29 @@ void Queue::wake() {
   if (closed_ || !can_start()) return;
   if (!has_worker_) std::thread([this] { work(); }).detach();
   has_worker_ = true;
+  ++wakes_;
   work_arrived_.notify_one();
 }
 
 void Queue::work() {
   pthread_setname_np(pthread_self(), "tarry-worker");
   Lock lock(mutex);
-  while (true) {
+  for (bool was_early = false; true;) {
     work_arrived_.wait(lock, [&] { return can_start() && !closed_; });
+    const bool early = waiting_.front().trace.early;
     run_next(lock);
+    if (std::exchange(was_early, early) || early) stay_awake(lock);
   }
+}
+
+// Early launches come in quick succession, and waking this thread costs the one that records.
+void Queue::stay_awake(Lock& lock) {
+  const auto deadline = std::chrono::steady_clock::now() + 2ms;
+  const uint64_t seen = wakes_;
+  if (can_start()) return;
+  lock.unlock();
+  while (wakes_ == seen && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  while (!lock.try_lock()) std::this_thread::yield();
 }
 
 void Queue::run_next(Lock& lock) {

@@ -54,6 +54,7 @@ class Queue {
   bool can_start() const { return !running_ && !paused_ && !waiting_.empty(); }
   void wait_for(Lock& lock, Ticket ticket, const Buffer* or_delivery_of);
   void work();
+  void stay_awake(Lock& lock);
   void run_next(Lock& lock);
   Failure execute(const Trace& trace);
 
@@ -64,6 +65,7 @@ class Queue {
   Ticket launched_ = 0, finished_ = 0;
   bool running_ = false, paused_ = false, closed_ = false, has_worker_ = false;
   std::atomic<bool> has_failed_ = false;
+  std::atomic<uint64_t> wakes_ = 0;
   Signals signals_;
   const Buffer* delivered_ = nullptr;  // by the running program
   std::condition_variable work_arrived_, work_finished_;

@@ -27,6 +27,7 @@ struct WordsHash {
 // Where one operand of a record lies. The offset counts elements.
 struct Operand {
   int64_t slot, offset;
+  bool operator==(const Operand&) const = default;
 };
 
 // All that is known of an op's use except which buffers, offsets and scalars it is given. A
@@ -57,11 +58,12 @@ struct Signature {
   Call background = Call::None;
   bool lowered = false;
   std::vector<Geometry> operands;
-  Words structure;           // what selects a program: the op, dtypes, ranks and modes
-  Words numbers;             // integer arguments, which programs are generic in
-  uint64_t form = 0;         // a hash of `structure`
-  int64_t work = 0;          // roughly, how many elements it touches
-  int64_t weight_bytes = 0;  // of the right operand, if it is one product of matrices
+  Words structure;    // what selects a program: the op, dtypes, ranks and modes
+  Words numbers;      // integer arguments, which programs are generic in
+  uint64_t form = 0;  // a hash of `structure`
+  int64_t work = 0;   // roughly, how many elements it touches
+  // If it is one product of matrices: the right one, as an operand and in bytes.
+  int64_t weight = -1, weight_bytes = 0;
 };
 
 // The `work` of a record that may wait for others.

@@ -58,9 +58,11 @@ class LoweredOp : public OpSignature {
     for (ir::NodeId id = 0; id < builder.size(); ++id) {
       const ir::Node& node = builder[id];
       work += work_of(node);
-      if (node.op == ir::Op::Matmul && node.shape[0] == 1) {
-        weight_bytes = ir::numel(node.inputs[1].shape()).hint() * ir::size_of(node.inputs[1].dtype);
-      }
+      if (node.op != ir::Op::Matmul || node.shape[0] != 1) continue;
+      const ir::Value& right = node.inputs[1];
+      if (builder[right.node].op != ir::Op::Buffer) continue;
+      weight = builder[right.node].index;
+      weight_bytes = ir::numel_hint(right.shape()) * ir::size_of(right.dtype);
     }
     lowered = true;
     finish();

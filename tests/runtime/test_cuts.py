@@ -127,3 +127,26 @@ def test_only_the_layers_of_inference_start_early():
         turned_off = launches(layers)
     torch.set_num_threads(threads)
     assert (inference, training, recurrence, turned_off) == (2, 0, 0, 0)
+
+
+def unrolled(device, width=256, rounds=40):
+    torch.manual_seed(0)
+    weight = (torch.randn(width, width) / width**0.5).to(device).requires_grad_()
+    state = torch.randn(4, width).to(device)
+    for _ in range(rounds):
+        update = state @ weight
+        state = update.sigmoid() * state + (1 - update.sigmoid()) * update.tanh()
+    return state.detach(), *torch.autograd.grad(state.square().sum(), weight)
+
+
+def test_a_long_recurrence_starts_early_if_it_has_work_to_overlap():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    launches = []
+    for options in ({}, {"width": 16}, {"rounds": 5}):
+        start_counting()
+        got = unrolled("xla", **options)
+        launches.append(counts("programs_launched"))
+        torch.testing.assert_close([x.cpu() for x in got], list(unrolled("cpu", **options)))
+    torch.set_num_threads(threads)
+    assert launches[0] > 2 and launches[1:] == [0, 0]

@@ -104,12 +104,12 @@ class CpuBinding : public runtime::Binding {
     runtime::stats().kernels_launched += executable_.kernels;
     const bool timed =
         runtime::RunNote::current() != nullptr || runtime::dumps(runtime::kDumpTimes);
+    spare_a_core(trace.early ? &signals.waiters : nullptr);
     Deliveries::Request request;
     for (const auto& step : plan.steps) {
       const auto index = static_cast<int>(&step - plan.steps.data());
       if (!damage.any()) executable_.deliveries.serve(request, index, trace, signals);
       if (signals.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
-      spare_a_core(trace.early && signals.waiters == 0);
       if (damage.any()) {
         run_after_failure(*step, context);
       } else if (timed) {
@@ -186,7 +186,7 @@ class CpuBackend : public runtime::Backend {
  public:
   std::unique_ptr<runtime::Executable> compile(ir::Graph& graph, int threads) override {
     Plan plan = schedule(graph, kernels_);
-    spare_a_core(false);
+    spare_a_core(nullptr);
     kernels_.compile_requested(usable(threads));
     return std::make_unique<CpuExecutable>(std::move(plan), graph);
   }

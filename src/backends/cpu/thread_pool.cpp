@@ -40,8 +40,8 @@ bool spin_until(Done done) {
 
 class Pool {
  public:
-  void run(int64_t tasks, int threads, void (*run)(const void*, int64_t, int), const void* body) {
-    threads_ = static_cast<int>(std::min<int64_t>(threads, tasks));
+  void run(Range tasks, int threads, void (*run)(const void*, int64_t, int), const void* body) {
+    threads_ = static_cast<int>(std::min<int64_t>(threads, tasks.size()));
     while (std::ssize(helpers_) + 1 < threads_) {
       helpers_.emplace_back(&Pool::help, this, helpers_.size() + 1);
       callers_core_ = -1;
@@ -50,9 +50,9 @@ class Pool {
     run_ = run;
     body_ = body;
     for (int thread = 0; thread < threads_; ++thread) {
-      const Range range = share_of(tasks, threads_, thread);
-      shares_[thread].next.store(range.begin, std::memory_order_relaxed);
-      shares_[thread].end = range.end;
+      const Range range = share_of(tasks.size(), threads_, thread);
+      shares_[thread].next.store(tasks.begin + range.begin, std::memory_order_relaxed);
+      shares_[thread].end = tasks.begin + range.end;
     }
     state_ += kJob + kOpen;
     if (sleepers_ > 0) {
@@ -130,7 +130,7 @@ class Pool {
 };
 
 Pool* pool = nullptr;
-int spared_cores = 0;
+const std::atomic<int>* spared_unless = nullptr;
 
 int64_t cpu_quota() {
   int64_t quota = 0, period = 0;
@@ -154,7 +154,7 @@ int available_cores() {
   return cores;
 }
 
-void spare_a_core(bool spare) { spared_cores = spare ? 1 : 0; }
+void spare_a_core(const std::atomic<int>* waiters) { spared_unless = waiters; }
 
 void run_tasks(int64_t tasks, int threads, void (*run)(const void*, int64_t, int),
                const void* body) {
@@ -162,9 +162,12 @@ void run_tasks(int64_t tasks, int threads, void (*run)(const void*, int64_t, int
   [[maybe_unused]] static const int registered =
       pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
   if (pool == nullptr) pool = new Pool();
-  threads = std::min(threads, available_cores() - spared_cores);
-  if (threads > 1) return pool->run(tasks, threads, run, body);
-  for (int64_t task = 0; task < tasks; ++task) run(body, task, 0);
+  for (int64_t task = 0; task < tasks; ++task) {
+    const int spared = spared_unless != nullptr && *spared_unless == 0 ? 1 : 0;
+    const int usable = std::min(threads, available_cores() - spared);
+    if (usable > 1 && task + 1 < tasks) return pool->run({task, tasks}, usable, run, body);
+    run(body, task, 0);
+  }
 }
 
 }  // namespace tarry::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 namespace tarry::cpu {
@@ -9,8 +10,9 @@ namespace tarry::cpu {
 // How many threads can really run at once, given this process's affinity and CPU quota.
 int available_cores();
 
-// While set, one core is left to the thread that is recording. Tasks stay as they are.
-void spare_a_core(bool spare);
+// One core is left to the thread that is recording, for as long as it is not among `waiters`. Null
+// spares none. Tasks stay as they are.
+void spare_a_core(const std::atomic<int>* waiters);
 
 void run_tasks(int64_t tasks, int threads, void (*run)(const void*, int64_t, int),
                const void* body);

@@ -197,8 +197,11 @@ struct Grid {
 
 // Dividing the rows makes each thread pack B, and dividing the columns makes each one read A.
 Grid choose_grid(const Product& p, int64_t count, int threads) {
-  if (has_few_rows(p))
-    return {1, std::min(ceil_div(threads, count), ceil_div(p.columns, simd().panel_width))};
+  if (has_few_rows(p)) {
+    // A task for each megabyte or so, as a thread may join late.
+    const int64_t each = std::clamp<int64_t>(p.columns * p.depth / threads >> 18, 1, 8);
+    return {1, std::min(ceil_div(each * threads, count), ceil_div(p.columns, simd().panel_width))};
+  }
   const int64_t panels = ceil_div(p.columns, simd().panel_width),
                 tiles = ceil_div(p.rows, simd().tile_rows);
   const int64_t blocks = ceil_div(p.columns, block_columns(p.depth));
