@@ -86,7 +86,7 @@ def _choices(argument, dtype):
         return [make_tensor(SHAPE, dtype=torch.bool, device="cpu")]
     if name == "index":
         return [torch.rand(SHAPE).argsort(1), torch.randperm(SHAPE[1])] * (kind == "Tensor")
-    if "Optional[number]" in kind:
+    if "Optional[number]" in kind or (name, kind) == ("max", "number"):
         return [2]
     if argument.has_default_value():
         return [argument.default_value]

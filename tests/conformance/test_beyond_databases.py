@@ -95,3 +95,11 @@ def test_bad_values_raise_when_read(run, message):
     result = run(noise(4, 2).to(DEVICE), torch.arange(3, device=DEVICE))
     with pytest.raises(RuntimeError, match=message):
         result.cpu()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.uint8])
+@pytest.mark.parametrize(("bins", "low", "high"), [(8, 0, 7), (4, 2, 6), (5, 0, 0), (1, 3, 9)])
+def test_histc_counts_integers_as_it_does_floats(dtype, bins, low, high):
+    x = torch.randint(10, (7, 9), dtype=dtype)
+    want = torch.histc(x.double(), bins, low, high).to(dtype)
+    torch.testing.assert_close(torch.histc(x.to(DEVICE), bins, low, high).cpu(), want)

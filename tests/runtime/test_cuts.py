@@ -143,7 +143,7 @@ def test_a_long_recurrence_starts_early_if_it_has_work_to_overlap():
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     launches = []
-    for options in ({}, {"width": 16}, {"rounds": 5}):
+    for options in ({}, {"width": 16}, {"rounds": 4}):
         start_counting()
         got = unrolled("xla", **options)
         launches.append(counts("programs_launched"))
