@@ -9,13 +9,6 @@ import tarry
 
 CALLS = """
 DeviceLoader(loader, device=None, *, prefetch=2, batches_per_step=1)
-DevicePlugin.client_create_options(self)
-DevicePlugin.configure_multiprocess(self, local_rank, local_world_size)
-DevicePlugin.configure_single_process(self)
-DevicePlugin.host_index(self)
-DevicePlugin.library_path(self)
-DevicePlugin.physical_chip_count(self)
-DevicePlugin.requires_xla_coordinator(self)
 Report.save(self, path)
 after_step(fn, *args)
 config.read_environment()
@@ -69,6 +62,17 @@ def test_a_call_keeps_its_parameters(call):
     assert [new.name for new in added if new.default is new.empty] == []
 
 
+def test_a_plugin_keeps_its_methods():
+    """They are C++, whose parameters `inspect` cannot see."""
+    plugin = tarry.DevicePlugin()
+    plugin.configure_single_process()
+    plugin.configure_multiprocess(local_rank=0, local_world_size=1)
+    assert callable(plugin.library_path)
+    assert plugin.client_create_options() == {}
+    assert (plugin.host_index(), plugin.physical_chip_count()) == (0, 1)
+    assert not plugin.requires_xla_coordinator()
+
+
 def test_settings_and_counters_stay():
     assert set(SETTINGS.split()) <= set(dir(tarry.config))
     assert set(COUNTERS.split()) <= set(tarry.stats())
@@ -76,4 +80,4 @@ def test_settings_and_counters_stay():
 
 def test_each_public_name_is_listed():
     listed = {call.partition("(")[0].partition(".")[0] for call in CALLS.split("\n")}
-    assert set(tarry.__all__) <= listed
+    assert set(tarry.__all__) <= listed | {"DevicePlugin"}
