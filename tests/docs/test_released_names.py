@@ -30,7 +30,7 @@ stats()
 step(full_graph=False)
 sync(wait=False)
 wait()
-"""
+""".strip().splitlines()
 
 SETTINGS = """
 cache_dir cpu_ranks device dump early_launch_bytes guard_pages log_cuts max_cache_bytes
@@ -47,10 +47,10 @@ uploads weights_packed
 """
 
 
-@pytest.mark.parametrize("call", CALLS.strip().splitlines())
+@pytest.mark.parametrize("call", CALLS)
 def test_a_call_keeps_its_parameters(call):
     name, _, parameters = call[:-1].partition("(")
-    present = inspect.signature(operator.attrgetter(name)(tarry)).parameters.copy()
+    present = inspect.signature(operator.attrgetter(name)(tarry)).parameters
     released = inspect.signature(eval(f"lambda {parameters}: None")).parameters
     for position, old in enumerate(released.values()):
         if old.kind != old.KEYWORD_ONLY:
@@ -79,5 +79,5 @@ def test_settings_and_counters_stay():
 
 
 def test_each_public_name_is_listed():
-    listed = {call.partition("(")[0].partition(".")[0] for call in CALLS.split("\n")}
+    listed = {call.partition("(")[0].partition(".")[0] for call in CALLS}
     assert set(tarry.__all__) <= listed | {"DevicePlugin"}
