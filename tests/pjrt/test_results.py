@@ -18,16 +18,35 @@ from tests.pjrt.support import ROOT, XLA_CPU
 from tests.runtime.processes import in_new_process
 
 
-def losses(workload, device):
+def make_step(workload, device):
     torch.manual_seed(0)
-    step = WORKLOADS[workload](device, lambda function, **_: function)
-    return torch.stack([step().cpu() for _ in range(3)])
+    return WORKLOADS[workload](device, lambda function, **_: function)
+
+
+def make_float64_step(workload):
+    """The same weights and data, widened where they would be moved to a device."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "to", lambda x, *_: x.double() if x.is_floating_point() else x)
+        return make_step(workload, "cpu")
+
+
+def losses(step, count):
+    return torch.stack([step().cpu() for _ in range(count)])
 
 
 def compare_losses(workload):
-    got, want = losses(workload, "xla"), losses(workload, "cpu")
-    torch.testing.assert_close(got[:2], want[:2])
-    # Two updates amplify rounding: a ReLU that goes the other way changes a gradient.
+    """An update amplifies rounding: a ReLU that goes the other way changes a gradient.
+
+    After one, eager's own convolutions differ among themselves by more than `assert_close` allows.
+    A second loss that is not eager's must therefore be nearer than eager's to a float64 run's.
+    """
+    got, want = (losses(make_step(workload, device), 3) for device in ("xla", "cpu"))
+    torch.testing.assert_close(got[0], want[0])
+    try:
+        torch.testing.assert_close(got[1], want[1])
+    except AssertionError:
+        exact = losses(make_float64_step(workload), 2)[1]
+        assert exact.dtype == torch.float64 and abs(got[1] - exact) < abs(want[1] - exact)
     torch.testing.assert_close(got[2], want[2], rtol=1e-3, atol=0)
     assert tarry.stats()["aten_calls"] == {} and torch.xla.get_device_name() == "cpu"
 
