@@ -62,6 +62,7 @@ installs: venv ## install the last commit in three new environments, and run the
 
 bench: build .venv/.bench build/torch_xla/.installed ## time the workloads under each engine; without ARGS, the cliffs too
 	"$(BIN)/python" -m benchmarks $(ARGS)
+	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.products)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.cliffs)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.data_parallel)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.trainer)
@@ -79,7 +80,7 @@ plugin-test: export TARRY_DEVICE = $(PLUGIN)
 plugin-test: build ## compare a PJRT plugin, named by PLUGIN, with the CPU's results
 	"$(BIN)/python" -m pytest tests/faults --ignore tests/faults/test_processes.py
 	"$(BIN)/python" -m tests.properties.programs --count 200 --workers 1
-	"$(BIN)/python" -m tests.conformance --suites lowered --slice --samples 1 --workers 1
+	"$(BIN)/python" -m tests.conformance --slice --samples 1 --cap-gaps --workers 1
 	"$(BIN)/python" -m tests.conformance --suites forward --samples 1 --workers 1
 
 sanitize: venv ## run the tests under the sanitizers, and fuzz the parsers

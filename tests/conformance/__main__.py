@@ -28,6 +28,7 @@ def parse_options():
     add("--dtypes", nargs="+", choices=DTYPE_NAMES, default=DTYPE_NAMES)
     add("--samples", type=int, help="at most this many seeded samples for each op and dtype")
     add("--slice", action="store_true", help="a seeded share of the cases, 3 samples by default")
+    add("--cap-gaps", action="store_true", help="cap known gaps' samples too, and let them pass")
     add("--seed", type=int, default=0)
     add("--workers", type=int, default=min(os.cpu_count() or 1, 8))
     add("--timeout", type=float, default=600, help="seconds after which a case counts as hung")
@@ -46,7 +47,9 @@ def log(text):
 def run(cases, cap, options):
     outcomes, failed = {}, 0
     started = logged = time.monotonic()
-    task = partial(run_case, device=options.device, cap=cap, seed=options.seed)
+    task = partial(
+        run_case, device=options.device, cap=cap, cap_gaps=options.cap_gaps, seed=options.seed
+    )
     for case, outcome in run_tasks(task, cases, options.workers, options.timeout):
         if isinstance(outcome, Lost):
             log(f"{case}: {outcome.reason}")
@@ -77,11 +80,12 @@ def main():
     if (options.suites, options.ops, options.dtypes) == (list(SUITES), ["*"], DTYPE_NAMES):
         unreached = report.unreached_lowerings(outcomes)
 
+    closed = [] if options.cap_gaps else report.closed_gaps(outcomes)
     options.failures.write_text(report.details(outcomes))
     print(report.table(outcomes), flush=True)
     problems = {
         f"Failures (messages in {options.failures})": report.failures(outcomes),
-        "Known gaps that now pass (remove them from gaps.py)": report.closed_gaps(outcomes),
+        "Known gaps that now pass (remove them from gaps.py)": closed,
         "Core ATen ops that ran as ATen calls": report.core_aten_calls(outcomes),
         "Lowered ops that no sample reached": unreached,
     }

@@ -72,7 +72,7 @@ def _count(overload):
     return tarry._C.lowered_op_counts().get(overload, 0)
 
 
-def run_case(case, device, cap, seed):
+def run_case(case, device, cap, cap_gaps, seed):
     suite, dtype = SUITES[case.suite], getattr(torch, case.dtype)
     entry, outcome = suite.entries[case.name], Outcome()
     called, lowered = aten_calls(), Counter(tarry._C.lowered_op_counts())
@@ -84,7 +84,7 @@ def run_case(case, device, cap, seed):
     try:
         makers = list(enumerate(suite.trials(entry, dtype)))
         # A cap could drop the one sample that keeps a gap open.
-        if cap and case not in KNOWN_GAPS:
+        if cap and (cap_gaps or case not in KNOWN_GAPS):
             random.shuffle(makers)
         else:
             cap = len(makers)

@@ -52,7 +52,7 @@ def is_core(name):
     )
 
 
-def _choices(argument, dtype):
+def _choices(overload, argument, dtype):
     """Values to try for one argument; none where a wrong guess could crash a CPU kernel."""
 
     def tensor(dtype=dtype, shape=SHAPE):
@@ -80,6 +80,8 @@ def _choices(argument, dtype):
         return [[torch.tensor(2.0), torch.tensor(2.0)]]
     if name == "max_exp_avg_sqs":
         return [[]]
+    if overload.name() == "aten::addmv_" and name in ("self", "vec"):
+        return [tensor(shape=SHAPE[:1])]
     if name == "size":
         return [list(SHAPE)]
     if name in ("condition", "mask"):
@@ -117,7 +119,7 @@ def samples(overload, dtype):
     if any(word in overload.name() for word in trusting):
         return
     schema = overload._schema.arguments
-    guesses = itertools.product(*(_choices(argument, dtype) for argument in schema))
+    guesses = itertools.product(*(_choices(overload, argument, dtype) for argument in schema))
     for values in itertools.islice(guesses, 32):
         pairs = list(zip(schema, values, strict=True))
         args = tuple(value for argument, value in pairs if not argument.kwarg_only)

@@ -66,15 +66,15 @@ def module(arguments):
 
 
 JOBS = {  # the longest first
-    "every lowered op": (
+    "the conformance slice": (
         module,
-        "tests.conformance --suites lowered --slice --samples 1 --workers 1"
+        "tests.conformance --slice --samples 1 --cap-gaps --workers 2"
         " --failures build/plugin-failures.txt",
     ),
     "resnet18_train": (train, "resnet18_train"),
     "llama_train": (train, "llama_train"),
     "the driver": (run, ROOT / "build/pjrt-driver", "--gtest_brief=1", XLA_CPU),
-    "random programs": (module, "tests.properties.programs --count 20 --workers 1"),
+    "random programs": (module, "tests.properties.programs --count 50 --workers 1"),
     "errors and aliasing": (
         module,
         "pytest -q tests/faults/test_errors.py tests/faults/test_aliasing.py",
