@@ -173,3 +173,13 @@ def test_results_that_equal_an_input_do_not_alias_it(device, cut):
     for i, copy in enumerate(copies):
         copy.add_(i + 1)
     yield x, copies, len({t.data_ptr() for t in [x, *copies]})
+
+
+@like_cpu
+def test_a_shifted_write_reads_the_old_values(device, cut):
+    base = whole(6, 6).to(device)
+    base.scatter_add_(1, (torch.arange(36) % 5).view(6, 6).to(device), base + 1)
+    shifted = base.abs()
+    shifted[2:].copy_(shifted[:4] + 1)
+    base.mul_(-1)
+    yield base, shifted

@@ -158,7 +158,9 @@ Tensor in_memory_order(const Window& window, const Tensor& value) {
 
 Tensor write(const Tensor& target, const Window& window, const Tensor& value) {
   const std::optional<Box> box = Box::of(window, target.count());
-  if (!box || without_repeats(window) != window.sizes) {
+  // XLA's CPU plugin computes a slice's update as it writes it, and may read its own writes.
+  const bool overlaps = value.count() < target.count() && target.writer->reads(value, target);
+  if (!box || overlaps || without_repeats(window) != window.sizes) {
     return scatter(target, window, {}, value, ir::Combine::Assign, {});
   }
   Tensor patch = reshape(in_memory_order(window, value), box->sizes);

@@ -105,7 +105,19 @@ Tensor Writer::op(const std::string& name, const std::vector<Tensor>& operands, 
   body_ += "    %" + std::to_string(entry->second) + " = " + entry->first + "\n";
   declare(dtype, std::move(dims));
   defined_.back().constant = std::ranges::all_of(operands, &Tensor::constant);
+  operands_.resize(defined_.size());
+  for (const Tensor& operand : operands) operands_.back().push_back(operand.id);
   return defined_.back();
+}
+
+bool Writer::reads(const Tensor& value, const Tensor& array) const {
+  std::vector<bool> needed(defined_.size());
+  needed[value.id] = true;
+  for (int id = value.id; id > array.id; --id) {
+    if (!needed[id] || id >= std::ssize(operands_)) continue;
+    for (int operand : operands_[id]) needed[operand] = true;
+  }
+  return needed[array.id];
 }
 
 std::string Writer::finish(const std::vector<Result>& results) {

@@ -48,6 +48,8 @@ class Writer {
   // `name` is in the StableHLO dialect unless it says otherwise. A repeated op is written once.
   Tensor op(const std::string& name, const std::vector<Tensor>& operands, DType dtype, Dims dims,
             const std::string& attributes = "", const std::string& region = "");
+  // Whether `value` is computed from `array`, in whatever shape.
+  bool reads(const Tensor& value, const Tensor& array) const;
   std::string finish(const std::vector<Result>& results);
 
  private:
@@ -55,6 +57,7 @@ class Writer {
   // The names and the types of the tensors, each list between commas.
   std::pair<std::string, std::string> mention(const std::vector<Tensor>& tensors);
 
+  std::vector<std::vector<int>> operands_;  // by id
   std::vector<Tensor> defined_, arguments_, scalars_;
   std::unordered_map<std::string, int> written_;
   std::string body_;
