@@ -65,6 +65,15 @@ def make_step(workload: str, engine: Engine, bfloat16: bool) -> Step:
     return make(engine.device, wrap)
 
 
+def timed(step: Step, engine: Engine) -> tuple[float, Tensor]:
+    """The seconds until all of a step's work has ended, and its result on the host."""
+    start = time.perf_counter()
+    result = step()
+    engine.sync(wait=True)
+    result = result.cpu()
+    return time.perf_counter() - start, result
+
+
 def timed_turns(workload: str, variant: str, options: Options) -> Iterator[tuple[Figures, list]]:
     """The figures so far and the checked steps' results. The first turn is the warm-up."""
     torch.set_num_threads(options.threads)
@@ -72,14 +81,7 @@ def timed_turns(workload: str, variant: str, options: Options) -> Iterator[tuple
     step = make_step(workload, engine, options.bfloat16)
     engine.sync(wait=True)
 
-    def timed() -> tuple[float, Tensor]:
-        start = time.perf_counter()
-        result = step()
-        engine.sync(wait=True)
-        result = result.cpu()
-        return time.perf_counter() - start, result
-
-    warm_up = [timed() for _ in range(WARM_UP_STEPS)]
+    warm_up = [timed(step, engine) for _ in range(WARM_UP_STEPS)]
     values = [warm_up[index][1].flatten().tolist() for index in CHECKED_STEPS]
     times = []
     while True:
@@ -87,7 +89,7 @@ def timed_turns(workload: str, variant: str, options: Options) -> Iterator[tuple
         yield Figures(warm_up[0][0], step_ms, machine.memory_mb(peak=True)), values
         end = time.perf_counter() + TURN_SECONDS
         while time.perf_counter() < end:
-            times.append(timed()[0])
+            times.append(timed(step, engine)[0])
 
 
 def counting_turn(workload: str) -> Iterator[float]:

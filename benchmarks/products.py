@@ -7,7 +7,6 @@ import functools
 import json
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,12 +15,13 @@ from torch.profiler import ProfilerActivity
 
 from benchmarks import machine
 from benchmarks.engines import set_up
-from benchmarks.measure import make_step
+from benchmarks.measure import make_step, timed
 from benchmarks.turns import take_turns
 
 WORKLOADS = ("resnet18_train", "bert_train", "llama_train", "encoder_serve", "resnet50_infer")
 ATEN_OPS = {f"aten::{op}" for op in ("mm", "bmm", "addmm", "convolution", "convolution_backward")}
 TARRY_STEPS = ("matmul", "conv")
+WARM_UP_STEPS = 2
 TURNS = 5
 
 
@@ -44,21 +44,14 @@ def profiled_turns(workload: str, variant: str) -> Iterator[tuple[float, float]]
     """The milliseconds of a step, and those of the products in a second, profiled one."""
     engine = set_up(variant)
     step = make_step(workload, engine, bfloat16=False)
-
-    def timed() -> float:
-        start = time.perf_counter()
-        result = step()
-        engine.sync(wait=True)
-        result.cpu()
-        return 1e3 * (time.perf_counter() - start)
-
     activities = [ProfilerActivity.PrivateUse1] if variant == "tarry" else []
     activities.append(ProfilerActivity.CPU)
-    timed(), timed()
+    for _ in range(WARM_UP_STEPS):
+        timed(step, engine)
     while True:
-        step_ms = timed()
+        step_ms = 1e3 * timed(step, engine)[0]
         with profiler.profile(activities=activities) as profile:
-            timed()
+            timed(step, engine)
         yield step_ms, products_ms(profile, variant)
 
 

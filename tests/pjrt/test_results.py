@@ -13,21 +13,17 @@ import pytest
 import torch
 
 import tarry
-from benchmarks.workloads import WORKLOADS
+from benchmarks.engines import Engine
+from benchmarks.measure import make_step
 from tests.pjrt.support import ROOT, XLA_CPU
 from tests.runtime.processes import in_new_process
-
-
-def make_step(workload, device):
-    torch.manual_seed(0)
-    return WORKLOADS[workload](device, lambda function, **_: function)
 
 
 def make_float64_step(workload):
     """The same weights and data, widened where they would be moved to a device."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.Tensor, "to", lambda x, *_: x.double() if x.is_floating_point() else x)
-        return make_step(workload, "cpu")
+        return make_step(workload, Engine(), bfloat16=False)
 
 
 def losses(step, count):
@@ -40,7 +36,8 @@ def compare_losses(workload):
     After one, eager's own convolutions differ among themselves by more than `assert_close` allows.
     A second loss that is not eager's must therefore be nearer than eager's to a float64 run's.
     """
-    got, want = (losses(make_step(workload, device), 3) for device in ("xla", "cpu"))
+    got = losses(make_step(workload, Engine("xla"), bfloat16=False), 3)
+    want = losses(make_step(workload, Engine(), bfloat16=False), 3)
     torch.testing.assert_close(got[0], want[0])
     try:
         torch.testing.assert_close(got[1], want[1])

@@ -58,6 +58,7 @@ int64_t count_of(const Dims& dims) {
 Tensor Tensor::like(double value) const { return writer->real(value, dtype); }
 
 Tensor Writer::declare(DType dtype, Dims dims) {
+  operands_.emplace_back();
   defined_.push_back({this, static_cast<int>(defined_.size()), dtype, std::move(dims)});
   return defined_.back();
 }
@@ -105,7 +106,6 @@ Tensor Writer::op(const std::string& name, const std::vector<Tensor>& operands, 
   body_ += "    %" + std::to_string(entry->second) + " = " + entry->first + "\n";
   declare(dtype, std::move(dims));
   defined_.back().constant = std::ranges::all_of(operands, &Tensor::constant);
-  operands_.resize(defined_.size());
   for (const Tensor& operand : operands) operands_.back().push_back(operand.id);
   return defined_.back();
 }
@@ -114,7 +114,7 @@ bool Writer::reads(const Tensor& value, const Tensor& array) const {
   std::vector<bool> needed(defined_.size());
   needed[value.id] = true;
   for (int id = value.id; id > array.id; --id) {
-    if (!needed[id] || id >= std::ssize(operands_)) continue;
+    if (!needed[id]) continue;
     for (int operand : operands_[id]) needed[operand] = true;
   }
   return needed[array.id];
