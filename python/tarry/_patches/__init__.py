@@ -1,0 +1,11 @@
+"""Mends the places where PyTorch's Python does the wrong thing for the device.
+
+Most of them take `"xla"` for PyTorch/XLA's device. Each patch leaves other devices alone.
+"""
+
+from tarry._patches import layers, optimizers, parallel, tensors, transforms
+
+
+def apply() -> None:
+    for patches in (tensors, parallel, transforms, layers, optimizers):
+        patches.apply()
