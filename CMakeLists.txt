@@ -33,7 +33,7 @@ target_link_libraries(tarry_engine PRIVATE tarry_llvm Threads::Threads ${CMAKE_D
 set_property(SOURCE src/backends/cpu/codegen/jit.cpp
   PROPERTY COMPILE_DEFINITIONS TARRY_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE src/backends/cpu/partials.cpp src/backends/cpu/library/convolution.cpp
-  PROPERTY COMPILE_OPTIONS -O3)
+  src/backends/cpu/library/winograd.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 function(add_simd_kernels table)
   add_library(simd_${table} OBJECT src/backends/cpu/library/simd/table.cpp)

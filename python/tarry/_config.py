@@ -30,6 +30,8 @@ class Config:
             raise ValueError(f"the setting {name} must be {setting.range}, not {value!r}")
         if name == "device" and native.has_started() and str(value).lower() != setting.text:
             raise RuntimeError(f"the device cannot be changed once {setting.text!r} has a tensor")
+        if name == "winograd" and native.has_started():
+            native.finish_all("a change of the setting winograd", False)
         setting.text = str(value)
 
     def read_environment(self) -> None:

@@ -1,5 +1,6 @@
 """Finds the devices of the selected hardware, and starts it when the first tensor needs it."""
 
+import os
 import threading
 from collections.abc import Callable
 
@@ -13,6 +14,9 @@ from tarry._native import native
 from tarry._probe import Found, probe
 
 _lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 # For each name, the plugin that it stood for, and what came of trying that.
 _verdicts: dict[str, tuple[object, Found | Exception]] = {
     _plugins.OWN: (None, Found(1, "Tarry CPU"))

@@ -1,8 +1,10 @@
 // The extension module, tarry._C. Users see only what the Python package wraps around it.
+#include <c10/core/InferenceMode.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/Generator.h>
+#include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 #include <unistd.h>
 
@@ -14,6 +16,7 @@
 #include "runtime/stats.h"
 #include "torch/device.h"
 #include "torch/generator.h"
+#include "torch/invocation.h"
 #include "torch/openmp.h"
 #include "torch/registry.h"
 #include "torch/storage.h"
@@ -44,6 +47,11 @@ void wait_without_gil(const std::function<void()>& wait) {
 void check_signals() {
   if (gettid() != getpid() || Py_IsInitialized() == 0) return;  // only the main thread has them
   const py::gil_scoped_acquire gil;
+  // A handler must find PyTorch as Python code does, not as the kernel that is waiting has set it.
+  const bool grad_mode = c10::GradMode::is_enabled();
+  const c10::impl::ForceDispatchKeyGuard keys(c10::default_included_set, c10::default_excluded_set);
+  const c10::InferenceMode inference(c10::InferenceMode::is_enabled());
+  const c10::AutoGradMode gradients(grad_mode);
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
@@ -71,6 +79,23 @@ py::dict read_stats() {
   return values;
 }
 
+// Null if none of the parameters has a gradient on the device.
+std::shared_ptr<runtime::Buffer> guard_gradients(const py::iterable& parameters) {
+  std::vector<runtime::Argument> gradients;
+  for (const py::handle parameter : parameters) {
+    if (!THPVariable_Check(parameter.ptr())) continue;
+    const at::Tensor& tensor = THPVariable_Unpack(parameter.ptr());
+    if (!aten::is_on_device(tensor) || !tensor.is_leaf()) continue;
+    const at::Tensor& gradient = tensor.grad();
+    // A subclass that wraps other tensors has no buffer of its own.
+    if (gradient.defined() && aten::is_on_device(gradient) && gradient.has_storage() &&
+        !gradient.key_set().has(c10::DispatchKey::Python)) {
+      gradients.push_back({&aten::buffer_of(gradient.storage()), 0});
+    }
+  }
+  return Engine::get().make_guard(std::move(gradients));
+}
+
 void bind_engine(py::module_& module) {
   module.def("sync", [](bool wait) { Engine::get().sync(wait); });
   module.def("wait", [] { Engine::get().wait(); });
@@ -86,9 +111,21 @@ void bind_engine(py::module_& module) {
            [](const Mark& mark, std::string_view cause) { Engine::get().launch(mark, cause); })
       .def("wait", [](const Mark& mark) { Engine::get().wait_for(mark); });
   module.def("has_failed", [] { return Engine::get().has_failed(); });
-  module.def("is_lost", [](const at::Tensor& tensor) {
-    return tensor.device() == aten::device() && tensor.has_storage() &&
-           Engine::get().is_lost(aten::buffer_of(tensor.storage()));
+  module.def("is_poisoned", [](const at::Tensor& tensor) {
+    return aten::is_on_device(tensor) && tensor.has_storage() &&
+           Engine::get().is_poisoned(aten::buffer_of(tensor.storage()));
+  });
+  module.def("finish_all", [](const std::string& cause, bool calls_only) {
+    Engine::get().finish_all(cause, calls_only);
+  });
+  using runtime::Buffer;
+  py::class_<Buffer, std::shared_ptr<Buffer>>(module, "Guard", py::module_local())
+      .def("wait", [](Buffer& guard) {
+        Engine::get().finish_writes(guard, "the step after an optimizer's first");
+      });
+  module.def("guard_gradients", guard_gradients);
+  module.def("set_guard", [](std::shared_ptr<Buffer> guard) {
+    return Engine::get().set_guard(std::move(guard));
   });
   module.def("stats", read_stats);
   module.def("reset_stats", [] {

@@ -5,7 +5,7 @@
 namespace tarry::ir {
 namespace {
 
-// A program that multiplies more rows at a time may be doing so to save memory.
+// A product with more rows than this gains little from having yet more.
 constexpr int64_t kMostRows = 64, kLongestBatch = 64;
 
 struct Batch {
@@ -22,7 +22,8 @@ bool takes(const Graph& graph, Batch& batch, const Node& product) {
   return count < kLongestBatch && rows.dtype == first_rows.dtype && batch.step > 0 &&
          distance == count * batch.step && rows.size(0) == 1 && rows.size(1) <= kMostRows &&
          rows.shape() == first_rows.shape() && rows.window.strides == first_rows.window.strides &&
-         product.inputs[1].window == first.inputs[1].window;
+         product.inputs[1].window == first.inputs[1].window &&
+         count * numel(product.shape) * size_of(product.dtype) <= kMostAddedBytes;
 }
 
 // The first member computes the results of all, one after another.

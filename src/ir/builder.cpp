@@ -25,6 +25,7 @@ Value Builder::add(Node node) {
   Value whole{graph_.size(), node.dtype, {}};
   if (node.dtype != DType::Opaque) whole.window = row_major(node.shape);
   if (node.record < 0) node.record = record_;
+  if (node.may_fail()) last_fallible_ = graph_.size();
   graph_.nodes.push_back(std::move(node));
   return whole;
 }
@@ -32,6 +33,17 @@ Value Builder::add(Node node) {
 int64_t Builder::add_check(CheckInfo info) {
   graph_.checks.push_back(std::move(info));
   return static_cast<int64_t>(graph_.checks.size()) - 1;
+}
+
+int Builder::add_condition(std::vector<int> records) {
+  graph_.conditions.push_back(std::move(records));
+  return static_cast<int>(graph_.conditions.size()) - 1;
+}
+
+void Builder::set_condition(NodeId buffer, int condition) {
+  Contents& contents = contents_.at(buffer);
+  if (contents.condition != condition) store(contents);
+  contents.condition = condition;
 }
 
 NodeId Builder::declare_buffer(int64_t index, Int bytes) {
@@ -96,13 +108,19 @@ void Builder::write(const Place& place, Value value) {
 void Builder::store(Contents& contents) {
   if (!std::exchange(contents.dirty, false)) return;
   const Place& place = contents.place;
-  contents.version = add({.op = Op::Update,
-                          .shape = place.shape(),
-                          .inputs = {{contents.version, place.dtype, place.window}, contents.value},
-                          .buffer = place.node,
-                          .record = contents.record,
-                          .whole = covers_buffer(place)})
-                         .node;
+  add_update(contents, {.op = Op::Update,
+                        .shape = place.shape(),
+                        .inputs = {place, contents.value},
+                        .buffer = place.node,
+                        .record = contents.record,
+                        .whole = covers_buffer(place)});
+}
+
+void Builder::add_update(Contents& contents, Node update) {
+  update.inputs[0].node = contents.version;
+  update.condition = contents.condition;
+  if (update.condition != 0) update.after = last_fallible_;
+  contents.version = add(std::move(update)).node;
 }
 
 NodeId Builder::flush(NodeId buffer) {
@@ -120,13 +138,13 @@ void Builder::scatter(const Place& place, const std::vector<Value>& indices, Val
   for (const Value& index : indices) node.inputs.push_back(expand(cast(index, DType::I64), shape));
   if (numel(shape) == 0) return;
   require(numel(place.shape()) != 0);
-  node.inputs[0].node = flush(place.node);
-  contents_.at(place.node).version = add(std::move(node)).node;
+  flush(place.node);
+  add_update(contents_.at(place.node), std::move(node));
 }
 
 void Builder::call(int64_t index, const std::vector<NodeId>& buffers,
                    const std::vector<bool>& written) {
-  Node node{.op = Op::Call, .index = index};
+  Node node{.op = Op::Call, .index = index, .after = last_fallible_};
   for (NodeId buffer : buffers) node.inputs.push_back({flush(buffer), DType::Opaque, {}});
   const Value call = add(std::move(node));
   for (int i = 0; i < std::ssize(buffers); ++i) {

@@ -28,7 +28,10 @@ class Builder {
   // The nodes that follow are parts of this op.
   void begin_record(int index) { record_ = index; }
   int64_t add_check(CheckInfo info);
-  size_t check_count() const { return graph_.checks.size(); }
+  int add_condition(std::vector<int> records);
+  // Later writes to the buffer have this condition. Writes that differ in it are never merged, so
+  // one that is skipped leaves what the others wrote.
+  void set_condition(NodeId buffer, int condition);
 
   NodeId declare_buffer(int64_t index, Int bytes);
   // Promises that the buffer is not written again. Until then, copies of it must be real.
@@ -53,19 +56,21 @@ class Builder {
     NodeId version;
     Place place = {};  // the last write, which `value` went to
     Value value = {};
-    int record = -1;
+    int record = -1, condition = 0;
     bool dirty = false;  // `version` lacks that write
     bool settled = false;
   };
 
   Value forward(Contents& contents, const Place& place);
   void store(Contents& contents);
+  void add_update(Contents& contents, Node update);
   bool covers_buffer(const Place& place) const;
 
   Graph graph_;
   std::unordered_map<NodeId, Contents> contents_;
   Builder* enclosing_;
   int record_ = -1;
+  NodeId last_fallible_ = kNone;
 };
 
 }  // namespace tarry::ir

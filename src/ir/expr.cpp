@@ -230,9 +230,8 @@ Value checked(const Value& x, const Value& bad, CheckInfo info, Int bound) {
                                 integer_constant(kPassed));
   const Value offender = in_memory(amax(offenders, all_axes(offenders.rank())));
   const int64_t index = Builder::current().add_check(std::move(info));
-  const NodeId check =
-      add({.op = Op::Check, .inputs = {offender}, .index = index, .params = {bound}}).node;
-  return add({.op = Op::Copy, .dtype = x.dtype, .shape = x.shape(), .inputs = {x}, .check = check});
+  add({.op = Op::Check, .inputs = {offender}, .index = index, .params = {bound}});
+  return x;
 }
 
 Value matmul(const Value& a, const Value& b) {

@@ -102,7 +102,8 @@ Value scan(Combine combine, const Value& x, int axis);
 Value gather(const Value& source, const std::vector<Value>& indices);
 // `source` with its leading `count` axes as they are, and the others expanded to `shape`.
 Value expand_after(const Value& source, int count, const Shape& shape);
-// `x`, which may only be used if `bad` holds nowhere. The error shows an element where it does.
+// Gives `x`, and fails the op if `bad` holds anywhere. The error shows an element of `x` where it
+// does. The op's other nodes may run all the same, so they must be safe on any data.
 Value checked(const Value& x, const Value& bad, CheckInfo info, Int bound = 0);
 
 // Operands are float32 or a half type, and results are float32.

@@ -21,7 +21,7 @@ void print_attributes(std::ostream& out, const Node& node) {
     out << ' ' << node.index;
   }
   if (!node.params.empty()) out << ' ' << node.params;
-  if (node.check != kNone) out << " after %" << node.check;
+  if (node.after != kNone) out << " after %" << node.after;
 }
 
 }  // namespace

@@ -111,12 +111,14 @@ struct Node {
   Shape params = {};
   Combine combine = Combine::Assign;
   NodeId buffer = kNone;  // for a version, the Buffer that it descends from
-  NodeId check = kNone;   // a Check that must pass first
+  NodeId after = kNone;   // it waits for the Checks and Calls up to this one, which may fail
+  int32_t condition = 0;  // of an Update: the program's condition on which it is skipped
   int32_t record = -1;    // of the trace: the op that it is a part of
   bool uniform = false;   // a scalar that depends on no buffer
   bool whole = false;     // an Update that leaves nothing of the old contents
 
   bool is_version() const { return buffer != kNone; }
+  bool may_fail() const { return op == Op::Check || op == Op::Call; }
 };
 
 // What a failed Check reports. "{}" stands for the offender, and a second one for `params[0]`.
@@ -131,6 +133,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<NodeId> outputs;  // the last version of each buffer that outlives the program
   std::vector<CheckInfo> checks;
+  // Each lists records in order. A write with that condition is skipped if one of them fails.
+  std::vector<std::vector<int>> conditions = {{}};
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }

@@ -34,7 +34,8 @@ class Finder {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_term(id)) continue;
       int sum = sum_of[graph_[id].inputs[kSum].node];
-      if (sum < 0 || sums[sum].size() == kMostTerms || !continues(id, sums[sum].back())) {
+      if (sum < 0 || sums[sum].size() == kMostTerms || !continues(id, sums[sum].back()) ||
+          !fits(id, std::ssize(sums[sum]))) {
         sum = static_cast<int>(sums.size());
         sums.emplace_back();
       }
@@ -68,6 +69,13 @@ class Finder {
            in[kProduct].window == graph_[previous].inputs[kProduct].window &&
            in[kSum].window == row_major(graph_[previous].shape) && is_shallow(term) &&
            is_shallow(previous);
+  }
+
+  // Whether the operands of so many terms like this one may be kept beside their sum.
+  bool fits(NodeId term, int64_t count) const {
+    const Node& product = product_of(term);
+    const Int operands = count * product.inputs[0].size(2) * (product.shape[1] + product.shape[2]);
+    return operands <= max(numel(product.shape), kMostAddedBytes / size_of(DType::F32));
   }
 
   const Graph& graph_;
@@ -114,7 +122,7 @@ void merge_products(Graph& graph) {
   const std::vector<int> sum_of = Finder(graph).find(sums);
   if (std::ranges::none_of(sums, [](const Terms& terms) { return terms.size() > 1; })) return;
 
-  Graph merged{.nodes = {}, .outputs = {}, .checks = std::move(graph.checks)};
+  Graph merged{{}, {}, std::move(graph.checks), std::move(graph.conditions)};
   std::vector<NodeId> moved_to(graph.size());
   std::vector<std::vector<Stack>> stacks(sums.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -5,6 +5,9 @@
 
 namespace tarry::ir {
 
+// What a pass may add to a program's memory. People write loops over chunks in order to bound it.
+constexpr int64_t kMostAddedBytes = 8 << 20;
+
 // Drops the nodes that no output, check or call needs.
 void remove_dead_nodes(Graph& graph);
 
@@ -19,7 +22,7 @@ void batch_products(Graph& graph);
 // For a pass that moves nodes: makes this one refer to the new places.
 inline void renumber(Node& node, const std::vector<NodeId>& moved_to) {
   for (Value& input : node.inputs) input.node = moved_to[input.node];
-  for (NodeId* id : {&node.buffer, &node.check}) {
+  for (NodeId* id : {&node.buffer, &node.after}) {
     if (*id != kNone) *id = moved_to[*id];
   }
 }

@@ -8,7 +8,7 @@ void remove_dead_nodes(Graph& graph) {
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     // A back end expects every result of a node that it runs, and those are made right after it.
-    if (node.op == Op::Check || node.op == Op::Call) needed[id] = true;
+    if (node.may_fail()) needed[id] = true;
     if (!needed[id]) continue;
     for (const Value& input : node.inputs) needed[input.node] = true;
     for (NodeId next = id + 1; node.op != Op::Result && next < graph.size(); ++next) {

@@ -95,9 +95,11 @@ Block Allocator::allocate(size_t bytes, Fit fit) {
     return allocate_guarded((std::min(bytes, kLargest) + unit - 1) / unit * unit,
                             side == kGuardAfter);
   }
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_);
   const size_t limit = kind_ == Kind::Device ? settings().memory_limit.number() : 0;
-  const size_t room = limit == 0 ? kLargest : limit - std::min(limit, usage_.in_use);
+  size_t most = limit == 0 ? kLargest : limit;
+  if (ceilings_ > 0) most = std::min<size_t>(most, sysconf(_SC_PHYS_PAGES) * getpagesize() / 4 * 3);
+  const size_t room = most - std::min(most, usage_.in_use);
   Block block;
   block.owner_ = this;
   block.size_class_ = size_class_of(std::min(bytes, kLargest));
@@ -134,31 +136,31 @@ Block Allocator::allocate(size_t bytes, Fit fit) {
 }
 
 void Allocator::take_back(char* data, int size_class) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_);
   cached_[size_class].push_back({data, ++clock_});
   usage_.in_use -= size_of_class(size_class);
   usage_.cached += size_of_class(size_class);
 }
 
 void Allocator::empty_cache() {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_);
   shrink_cache_to(0);
   high_water_ = usage_.in_use;
 }
 
 Allocator::Usage Allocator::usage() {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_);
   return usage_;
 }
 
 void Allocator::reset_peak() {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_);
   usage_.peak = usage_.in_use;
   usage_.peak_held = usage_.in_use + usage_.cached;
 }
 
 void Allocator::count_remote(int64_t bytes) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_);
   usage_.in_use += bytes;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
 }

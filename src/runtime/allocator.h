@@ -2,18 +2,21 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <mutex>
 #include <span>
 #include <stdexcept>
 #include <utility>
+
+#include "runtime/locks.h"
 
 namespace tarry::runtime {
 
 struct OutOfMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
+  bool harmless = true;  // the program that met it has changed nothing, and can be tried again
 };
 
 class Allocator;
@@ -54,7 +57,22 @@ class Allocator {
     size_t peak_held = 0;  // in use or cached
   };
 
-  explicit Allocator(Kind kind) : kind_(kind) {}
+  // While one lives, the machine's memory is a limit too. The system refuses one block that is too
+  // large, but it grants many smaller ones, and kills the process once they are touched.
+  class Ceiling {
+   public:
+    explicit Ceiling(Allocator& allocator) : allocator_(allocator) { ++allocator_.ceilings_; }
+    ~Ceiling() { --allocator_.ceilings_; }
+    Ceiling(const Ceiling&) = delete;
+    Ceiling& operator=(const Ceiling&) = delete;
+
+   private:
+    Allocator& allocator_;
+  };
+
+  explicit Allocator(Kind kind)
+      : kind_(kind),
+        mutex_(mutex_of(kind == Kind::Device ? Rank::DeviceAllocator : Rank::PinnedAllocator)) {}
   ~Allocator() { empty_cache(); }
 
   // Frees the cache and tries again before it throws OutOfMemory.
@@ -64,9 +82,6 @@ class Allocator {
   void reset_peak();
   // For memory that a plugin has taken, or with a negative number, given back.
   void count_remote(int64_t bytes);
-
-  // Held across a fork, so that the child finds the lists whole.
-  std::mutex mutex;
 
  private:
   friend class Block;
@@ -82,6 +97,8 @@ class Allocator {
   char* obtain(size_t size);
 
   Kind kind_;
+  std::mutex& mutex_;
+  std::atomic<int> ceilings_ = 0;
   std::array<std::deque<Cached>, kSizeClasses> cached_;
   Usage usage_;
   size_t high_water_ = 0;

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "runtime/damage.h"
+#include "runtime/propagation.h"
 #include "runtime/trace.h"
 
 namespace tarry::runtime {
@@ -22,9 +22,10 @@ struct Signals {
 class Binding {
  public:
   virtual ~Binding() = default;
-  // Gives memory to the buffers that lack it, and runs. Failures of single nodes go to `damage`.
-  // Anything else is thrown, before the first write, or soon after it is cancelled.
-  virtual void run(const Trace& trace, Damage& damage, const Signals& signals) const = 0;
+  // Gives memory to the buffers that lack it, and runs. A Check or Call that fails is told to
+  // `propagation`, and the calls and conditional writes of the records that it skips do not happen.
+  // Whatever is thrown fails all of the trace's records.
+  virtual void run(const Trace& trace, Propagation& propagation, const Signals& signals) const = 0;
 };
 
 class Executable {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <exception>
 #include <memory>
 #include <vector>
 
 #include "runtime/allocator.h"
+#include "runtime/failure.h"
 
 namespace tarry::runtime {
 
@@ -14,15 +14,6 @@ struct Recorder;
 
 // Launches are numbered from 1, and finish in that order.
 using Ticket = uint64_t;
-
-// An error that a program met, waiting for someone to raise it to.
-struct Failure {
-  std::exception_ptr error;
-  // Shared by a launch's failures: one cause often trips several checks.
-  std::shared_ptr<std::atomic<bool>> reported;
-
-  explicit operator bool() const { return error != nullptr; }
-};
 
 // What a back end has derived from a buffer's contents, such as packed weights.
 struct Derived {
@@ -46,6 +37,10 @@ struct Buffer {
   std::atomic<bool> defined = false;  // an upload or a launch has given it contents
   std::atomic<bool> pending = false;  // some trace uses it
 
+  // What the recording of ops knows of the tensors on it: see torch/write_kind.h.
+  std::atomic<void*> first_tensor = nullptr;
+  std::atomic<bool> zeroed = false;
+
   // Guarded by the engine's lock.
   struct Use {
     Recorder* recorder = nullptr;
@@ -57,11 +52,10 @@ struct Buffer {
 
   // Belongs to the running program, or to the host once the tickets above are finished.
   Block memory;
-  Failure failure;
-  bool ruined = false;  // by `failure`, which otherwise only kept a write from happening
+  Status status;
   std::unique_ptr<Derived> derived;  // dropped once a program has written to it
 
-  // For such hardware only, and guarded by `residence_mutex`. `memory` is then the host's copy.
+  // For such hardware only, and guarded by `Rank::Residence`. `memory` is then the host's copy.
   std::unique_ptr<Remote> remote;  // if there is none, the contents are in `memory`
   bool mirrored = false;           // `memory` holds what `remote` does
   bool lent = false;               // the host has had the address of `memory`, so it must stay

@@ -89,13 +89,17 @@ double largest_gap(const Elements& a, const Elements& b) {
   return gap;
 }
 
+std::string heading(const Record& record) {
+  return "tarry: " + std::string(record.signature->name) + " (" +
+         describe_operands(*record.signature) + ") at " + to_string(record.site);
+}
+
 [[noreturn]] void report(const Record& record, const char* fault, const Elements& got,
                          const Elements& want, int64_t element) {
   std::ostringstream text;
   text.precision(9);
-  text << "tarry: " << record.signature->name << " (" << describe_operands(*record.signature)
-       << ") at " << to_string(record.site) << fault << ": element " << element << " is "
-       << got[element] << ", not " << want[element];
+  text << heading(record) << fault << ": element " << element << " is " << got[element] << ", not "
+       << want[element];
   throw std::runtime_error(text.str());
 }
 
@@ -119,7 +123,7 @@ void Checker::verify() {
       last_use[operand.slot] = index;
   }
   for (int index = 0; index < count; ++index) {
-    if (!replay(trace_.records[index])) return;
+    replay(trace_.records[index]);
     for (const Operand& operand : trace_.operands_of(trace_.records[index])) {
       if (last_use[operand.slot] == index && !trace_.slots[operand.slot].output())
         copies_[operand.slot] = {};
@@ -128,10 +132,10 @@ void Checker::verify() {
   for (int index = 0; index < count; ++index) compare_results(index);
 }
 
-// False if the op fails, as it may on values that a collective should have replaced.
-bool Checker::replay(const Record& record) {
+void Checker::replay(const Record& record) {
   const Signature& signature = *record.signature;
   const std::span used = trace_.operands_of(record);
+  if (signature.is_guard) return;
   const bool collective = signature.background != Signature::Call::None;
   const bool reproducible = !collective && std::ranges::all_of(used, [&](const Operand& operand) {
     return copies_[operand.slot].reproducible;
@@ -145,22 +149,38 @@ bool Checker::replay(const Record& record) {
     replayed.emplace(used[i].slot, copies.replayed);
     eager.emplace(used[i].slot, copies.eager);
   }
-  if (collective) return true;
+  if (collective) return;
   Memory expected = replayed;
-  if (!(signature.lowered ? run_on_device(record, replayed) : run_on_cpu(record, replayed)))
-    return false;
+  // The program got through this op, so it may fail only on values that a collective replaced.
+  const auto attempt = [&](const char* fault, const auto& run) {
+    try {
+      return run();
+    } catch (const std::exception& error) {
+      if (reproducible) throw std::runtime_error(heading(record) + fault + error.what());
+      return false;
+    }
+  };
+  const bool ran = attempt(" fails when it runs alone: ", [&] {
+    return signature.lowered ? (run_on_device(record, replayed), true)
+                             : run_on_cpu(record, replayed);
+  });
   // A new result that the CPU's kernel does not give is taken from the device.
   for (const auto& [slot, bytes] : replayed) {
     if (!copies_[slot].started) expected[slot] = eager[slot] = bytes;
   }
-  if (signature.lowered && run_on_cpu(record, expected)) compare_op(record, replayed, expected);
-  if (!run_on_cpu(record, eager)) eager = replayed;
+  const auto run_reference = [&] { return run_on_cpu(record, expected); };
+  if (ran && signature.lowered && attempt(" fails in PyTorch's CPU kernel: ", run_reference))
+    compare_op(record, replayed, expected);
+  try {
+    if (!run_on_cpu(record, eager)) eager = replayed;
+  } catch (const std::exception&) {
+    eager = replayed;  // this run has other rounding, which may have led it to other indices
+  }
   for (size_t i = 0; i < used.size(); ++i) {
     Copies& copies = copies_[used[i].slot];
     if (copies.started && !signature.operands[i].written) continue;
     copies = {replayed[used[i].slot], eager[used[i].slot], true, copies.reproducible};
   }
-  return true;
 }
 
 void Checker::compare_op(const Record& record, const Memory& ours, const Memory& expected) const {
@@ -186,7 +206,7 @@ void Checker::compare_op(const Record& record, const Memory& ours, const Memory&
   }
 }
 
-bool Checker::run_on_device(const Record& record, Memory& memory) const {
+void Checker::run_on_device(const Record& record, Memory& memory) const {
   Trace alone;
   alone.records.push_back({record.signature, 0, 0, record.site});
   alone.scalars.assign(trace_.scalars.begin() + record.first_scalar, trace_.scalars.end());
@@ -207,14 +227,13 @@ bool Checker::run_on_device(const Record& record, Memory& memory) const {
     alone.operands.push_back({slot, operand.offset});
   }
   const BoundProgram bound = programs_.prepare(alone);
-  Damage damage(alone);
-  damage.begin(bound.program->dependencies);
-  bound.binding->run(alone, damage, Signals());
+  Propagation propagation(alone);
+  bound.binding->run(alone, propagation, Signals());
+  if (const FailurePtr failure = propagation.finish()) std::rethrow_exception(failure->error);
   for (size_t i = 0; i < slots.size(); ++i) {
     Buffer& buffer = *alone.slots[i].buffer;
     std::copy_n(contents_of(buffer), buffer.bytes, memory[slots[i]].data());
   }
-  return !damage.any();
 }
 
 // False if the op has no CPU kernel that should give the same, as a random op has none.
@@ -227,7 +246,7 @@ bool Checker::run_on_cpu(const Record& record, Memory& memory) const {
   try {
     record.signature->call(buffers, trace_.operands_of(record).data(),
                            trace_.scalars.data() + record.first_scalar, trace_.threads);
-  } catch (const std::exception&) {
+  } catch (const NoReference&) {
     return false;
   }
   return true;

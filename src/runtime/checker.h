@@ -29,8 +29,8 @@ class Checker {
   };
   using Memory = std::map<int64_t, Bytes>;  // by slot
 
-  bool replay(const Record& record);
-  bool run_on_device(const Record& record, Memory& memory) const;
+  void replay(const Record& record);
+  void run_on_device(const Record& record, Memory& memory) const;
   bool run_on_cpu(const Record& record, Memory& memory) const;
   void compare_op(const Record& record, const Memory& ours, const Memory& expected) const;
   void compare_results(int index) const;

@@ -1,10 +1,9 @@
 #include "runtime/engine.h"
 
-#include <pthread.h>
-
 #include <utility>
 
 #include "runtime/faults.h"
+#include "runtime/guard.h"
 #include "runtime/hardware.h"
 #include "runtime/host.h"
 #include "runtime/notes.h"
@@ -12,14 +11,6 @@
 #include "runtime/stats.h"
 
 namespace tarry::runtime {
-namespace {
-
-void raise(const Failure& failure) {
-  *failure.reported = true;
-  std::rethrow_exception(failure.error);
-}
-
-}  // namespace
 
 Engine& Engine::get() {
   static auto* const instance = new Engine(chosen_backend());
@@ -29,24 +20,7 @@ Engine& Engine::get() {
 Engine::Engine(Backend& backend) : queue_(backend) {
   call_order_.defined = true;
   // A child gets the parent's results and its pending traces, but none of its threads.
-  static constexpr auto kUnlock = [] {
-    pinned_allocator().mutex.unlock();
-    device_allocator().mutex.unlock();
-    get().queue_.mutex.unlock();
-  };
-  pthread_atfork(
-      [] {
-        Lock lock(get().queue_.mutex);
-        get().queue_.drain(lock);
-        lock.release();
-        device_allocator().mutex.lock();
-        pinned_allocator().mutex.lock();
-      },
-      kUnlock,
-      [] {
-        get().queue_.forget_worker();
-        kUnlock();
-      });
+  on_fork([](Lock& lock) { get().queue_.drain(lock); }, [] { get().queue_.forget_worker(); });
 }
 
 Recorder& Engine::recorder() {
@@ -60,6 +34,7 @@ Recorder& Engine::recorder() {
     std::erase_if(inboxes_,
                   [](const auto& inbox) { return inbox.use_count() == 1 && inbox->empty(); });
     inboxes_.push_back(own->inbox);
+    recorders_.push_back(own.get());
   }
   return *own;
 }
@@ -71,6 +46,7 @@ void Engine::retire(Recorder* recorder) {
   recorder->whole_steps = 0;
   cut(lock, *recorder, "the end of a thread");
   queue_.wake();
+  std::erase(recorders_, recorder);
   delete recorder;
 }
 
@@ -90,6 +66,7 @@ void Engine::cut(Lock& lock, Recorder& recorder, std::string_view cause) {
   recorder.policy.restart(trace.early);
   if (trace.records.empty()) return;
   recorder.seal(queue_.launched() + 1);
+  if (std::exchange(recorder.has_calls, false)) last_with_calls_ = queue_.launched() + 1;
   trace.threads = host().thread_count();
   trace.site = Visit::site();
   note_cut(trace, cause);
@@ -103,7 +80,7 @@ void Engine::cut_when_room(Lock& lock, Recorder& recorder, std::string_view caus
 }
 
 void Engine::record(std::shared_ptr<const Signature> signature, std::span<const Argument> arguments,
-                    std::span<const int64_t> scalars) {
+                    std::span<const int64_t> scalars, WriteKind write_kind) {
   const Visit visit(Visit::ForOp{});
   Recorder& own = recorder();
   const bool at_once = settings().mode.number() == kEager && own.whole_steps == 0 &&
@@ -117,7 +94,7 @@ void Engine::record(std::shared_ptr<const Signature> signature, std::span<const 
   for (size_t i = 0; !open_calls_.empty() && i < arguments.size(); ++i) {
     end_calls(lock, *arguments[i].buffer, signature->operands[i].written, own);
   }
-  append(lock, own, std::move(signature), arguments, scalars);
+  append(lock, own, std::move(signature), arguments, scalars, write_kind);
   if (!at_once) return;
   cut(lock, own, "the eager mode");
   queue_.wait_for(lock, queue_.launched());
@@ -125,7 +102,8 @@ void Engine::record(std::shared_ptr<const Signature> signature, std::span<const 
 }
 
 void Engine::append(Lock& lock, Recorder& own, std::shared_ptr<const Signature> signature,
-                    std::span<const Argument> arguments, std::span<const int64_t> scalars) {
+                    std::span<const Argument> arguments, std::span<const int64_t> scalars,
+                    WriteKind write_kind) {
   if (!own.trace.slots.empty() && !arguments.empty() &&
       own.trace.slots[0].buffer->device != arguments[0].buffer->device) {
     cut(lock, own, "an op on another device");
@@ -139,14 +117,27 @@ void Engine::append(Lock& lock, Recorder& own, std::shared_ptr<const Signature> 
     cut_when_room(lock, *other, "another thread's use of its tensors");
     queue_.wake();
   }
-  own.add(std::move(signature), arguments, scalars, Visit::site());
-  ++stats().ops_recorded;
+  if (!signature->is_guard) ++stats().ops_recorded;
+  own.add(std::move(signature), arguments, scalars, write_kind, Visit::site());
   if (own.policy.is_full(own.trace) && own.whole_steps == 0) {
     const uint64_t context = own.policy.context();
     cut(lock, own, "the limit on pending work");
     own.policy.cut_again_at(context);
     queue_.wake();
   }
+}
+
+std::shared_ptr<Buffer> Engine::make_guard(std::vector<Argument> sources) {
+  if (sources.empty()) return nullptr;
+  const std::shared_ptr<Buffer> guard(new Buffer(0, sources[0].buffer->device), release);
+  auto signature = std::make_shared<GuardSignature>(std::ssize(sources));
+  sources.push_back({guard.get(), 0});
+  record(std::move(signature), sources, {});
+  return guard;
+}
+
+std::shared_ptr<Buffer> Engine::set_guard(std::shared_ptr<Buffer> guard) {
+  return std::exchange(recorder().guard, std::move(guard));
 }
 
 void Engine::record_call(std::shared_ptr<const Signature> start,
@@ -161,7 +152,7 @@ void Engine::record_call(std::shared_ptr<const Signature> start,
 
 void Engine::end_calls(Lock& lock, Buffer& buffer, bool writes, Recorder& own) {
   while (const auto call = open_calls_.blocking(buffer, writes)) {
-    append(lock, own, call->end, call->arguments, {});
+    append(lock, own, call->end, call->arguments, {}, WriteKind::Visible);
     open_calls_.remove(call);
   }
 }
@@ -194,9 +185,9 @@ void Engine::launch_calls_if_idle(std::chrono::milliseconds idle) {
 
 void Engine::raise_unreported(Inbox& inbox) {
   while (!inbox.empty()) {
-    const Failure failure = std::move(inbox.front());
+    const FailurePtr failure = std::move(inbox.front());
     inbox.erase(inbox.begin());
-    if (!*failure.reported) raise(failure);
+    if (!failure->is_raised()) failure->raise();
   }
 }
 
@@ -217,6 +208,21 @@ void Engine::wait() {
   Lock lock(queue_.mutex);
   queue_.wait_for(lock, queue_.launched());
   raise_unreported(*own.inbox);
+}
+
+void Engine::finish_all(std::string_view cause, bool calls_only) {
+  const Visit visit(cause);
+  Lock lock(queue_.mutex);
+  // A recorder that goes on while this waits for room must not be cut again and again.
+  for (Recorder* recorder : std::vector(recorders_)) {
+    const auto is_due = [&] {
+      return std::ranges::count(recorders_, recorder) > 0 && recorder->whole_steps == 0 &&
+             (calls_only ? recorder->has_calls : !recorder->trace.records.empty());
+    };
+    while (is_due() && !queue_.has_room()) queue_.wait_for_room(lock);
+    if (is_due()) cut(lock, *recorder, cause);
+  }
+  queue_.wait_for(lock, calls_only ? last_with_calls_ : queue_.launched());
 }
 
 std::shared_ptr<const Mark> Engine::mark() {
@@ -301,16 +307,26 @@ void Engine::acquire(std::span<const Access> accesses, std::string_view cause) {
   }
   queue_.wake();
   for (const auto& [buffer, writes] : accesses) {
-    if (buffer->failure && (buffer->ruined || !*buffer->failure.reported)) raise(buffer->failure);
+    if (buffer->status.raises_when_read()) buffer->status.failure->raise();
     is_remote() ? bring_to_host(*buffer, writes) : give_memory(lock, *buffer, own);
     if (writes) buffer->derived.reset();
     buffer->defined = true;
   }
 }
 
-bool Engine::is_lost(const Buffer& buffer) {
+void Engine::finish_writes(Buffer& buffer, std::string_view cause) {
+  const Visit visit(cause);
+  Lock lock(queue_.mutex);
+  for (Recorder* writer = nullptr;
+       (writer = Recorder::in_the_way(buffer, false)) != nullptr && writer->whole_steps == 0;) {
+    cut_when_room(lock, *writer, cause);
+  }
+  queue_.wait_for(lock, buffer.last_write);
+}
+
+bool Engine::is_poisoned(const Buffer& buffer) {
   const Lock lock(queue_.mutex);
-  return buffer.last_write <= queue_.finished() && buffer.ruined && *buffer.failure.reported;
+  return buffer.last_write <= queue_.finished() && buffer.status.is_poisoned();
 }
 
 bool Engine::initialise(Buffer& buffer, const std::function<void(char*)>& fill) {

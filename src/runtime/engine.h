@@ -20,10 +20,17 @@ class Engine {
   static Engine& get();
 
   void record(std::shared_ptr<const Signature> signature, std::span<const Argument> arguments,
-              std::span<const int64_t> scalars);
+              std::span<const int64_t> scalars, WriteKind write_kind = WriteKind::Visible);
+  // Records a guard (see guard.h) that stands or falls with these buffers, if there are any.
+  std::shared_ptr<Buffer> make_guard(std::vector<Argument> sources);
+  // The ops that this thread records from now on depend on the guard. Returns the previous one.
+  std::shared_ptr<Buffer> set_guard(std::shared_ptr<Buffer> guard);
   // Launches this thread's trace. Like `wait`, it raises a failure that nobody has seen yet.
   void sync(bool wait);
   void wait();
+  // Finishes all threads' work, before a change to some state that it reads when it runs. With
+  // `calls_only`, only the work that has a library's kernel in it. It raises no failure.
+  void finish_all(std::string_view cause, bool calls_only);
   // A copy of this thread's trace, as a cut would find it.
   Trace pending();
 
@@ -43,12 +50,14 @@ class Engine {
   // Waits for its launch too, which someone else must bring about.
   void wait_for(const Mark& mark);
 
-  // Finishes the work on these buffers, gives them memory, and raises what has spoiled them.
+  // Finishes the work on these buffers, gives them memory, and raises their failures.
   void acquire(std::span<const Access> accesses, std::string_view cause);
   // Whether any program has ever failed.
   bool has_failed() const { return queue_.has_failed(); }
-  // Whether a failure that has been raised has left the buffer without contents.
-  bool is_lost(const Buffer& buffer);
+  // Waits for the writes to the buffer, but for those of a `whole` step. It raises no failure.
+  void finish_writes(Buffer& buffer, std::string_view cause);
+  // As far as is known without waiting.
+  bool is_poisoned(const Buffer& buffer);
   // Lets `fill` give a buffer its first contents, unless it has been used already.
   bool initialise(Buffer& buffer, const std::function<void(char*)>& fill);
   // For when a buffer's storage lets go of it.
@@ -67,7 +76,8 @@ class Engine {
   Recorder& recorder();
   void retire(Recorder* recorder);
   void append(Lock& lock, Recorder& own, std::shared_ptr<const Signature> signature,
-              std::span<const Argument> arguments, std::span<const int64_t> scalars);
+              std::span<const Argument> arguments, std::span<const int64_t> scalars,
+              WriteKind write_kind);
   void end_calls(Lock& lock, Buffer& buffer, bool writes, Recorder& own);
   void give_memory(Lock& lock, Buffer& buffer, Recorder& own);
   void cut(Lock& lock, Recorder& recorder, std::string_view cause);
@@ -79,6 +89,8 @@ class Engine {
   Buffer call_order_{1};
   std::pair<int64_t, std::chrono::steady_clock::time_point> idle_since_;  // the work, and the time
   std::vector<std::shared_ptr<Inbox>> inboxes_;
+  std::vector<Recorder*> recorders_;
+  Ticket last_with_calls_ = 0;
 };
 
 }  // namespace tarry::runtime

@@ -32,13 +32,8 @@ Backend& chosen_backend() {
   return *instance;
 }
 
-std::mutex& residence_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
-
 void bring_to_host(Buffer& buffer, bool writes) {
-  const std::lock_guard lock(residence_mutex());
+  const std::lock_guard lock(mutex_of(Rank::Residence));
   if (!buffer.memory) buffer.memory = pinned_allocator().allocate(buffer.bytes);
   if (buffer.remote && !buffer.mirrored) buffer.remote->download(buffer.memory.data());
   buffer.mirrored = buffer.lent = true;

@@ -1,8 +1,6 @@
 // The hardware that this process runs its programs on. It is chosen once, for the first tensor.
 #pragma once
 
-#include <mutex>
-
 #include "runtime/backend.h"
 
 namespace tarry::runtime {
@@ -20,9 +18,8 @@ inline bool is_remote() { return hardware() != nullptr && hardware()->remote; }
 // Stands for the chosen back end, so that the engine can exist before the choice is made.
 Backend& chosen_backend();
 
-// The host may read a buffer while a program that reads it too is moving it to the device.
-std::mutex& residence_mutex();
 // For remote hardware: makes `memory` hold the contents, and be their only copy if `writes`.
+// The host may do so while a program that reads the buffer too is moving it to the device.
 void bring_to_host(Buffer& buffer, bool writes);
 
 }  // namespace tarry::runtime

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <mutex>
+
+#include "runtime/locks.h"
 
 namespace tarry::runtime {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 constexpr size_t kMostGraphOps = 1 << 18;
 
 struct Shelf {
-  std::mutex mutex;
+  std::mutex& mutex = mutex_of(Rank::Journals);
   std::vector<Journal*> open;
 };
 

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "ir/error.h"
+#include "runtime/conditions.h"
 #include "runtime/notes.h"
 #include "runtime/progress.h"
 #include "runtime/settings.h"
@@ -23,6 +24,7 @@ BoundProgram ProgramCache::prepare(const Trace& trace) {
   key_.push_back(trace.threads);
   if (const Remembered* known = bindings_.find(key_)) {
     if (auto program = known->program.lock()) return {std::move(program), known->binding};
+    if (!known->splits.empty()) return {nullptr, nullptr, known->splits};
   }
   std::shared_ptr<const Program> program;
   {
@@ -31,12 +33,19 @@ BoundProgram ProgramCache::prepare(const Trace& trace) {
     trace.describe(structure_, numbers_);
     program = find_variant();
   }
-  if (!program) program = compile(trace);
+  const int64_t budget = settings().max_cached_ops.number();
+  if (!program) {
+    if (std::vector<int> splits = Conditions(trace).splits; !splits.empty()) {
+      bindings_.insert(key_, {{}, nullptr, splits}, cost_of(trace), budget);
+      return {nullptr, nullptr, std::move(splits)};
+    }
+    program = compile(trace);
+  }
   const Stopwatch watch(stats().bind_seconds);
   const Timed timed(Activity::Bind);
   std::shared_ptr<const Binding> binding = program->executable->bind(replayed_, trace.threads);
   ++stats().programs_bound;
-  bindings_.insert(key_, {program, binding}, cost_of(trace), settings().max_cached_ops.number());
+  bindings_.insert(key_, {program, binding}, cost_of(trace), budget);
   return {std::move(program), std::move(binding)};
 }
 
@@ -61,7 +70,6 @@ std::shared_ptr<const Program> ProgramCache::compile(const Trace& trace) {
     const ir::Tape::Recording recording(program->tape);
     ir::Graph graph = trace.lower(program->tape, numbers_);
     if (dumps(kDumpGraph)) std::cerr << ir::to_string(graph);
-    program->dependencies = Dependencies(graph);
     program->executable = backend_.compile(graph, trace.threads);
   }
   ir::ensure(program->tape.replay(numbers_, replayed_), "a program fails its own guards");

@@ -11,13 +11,13 @@ struct Program {
   int64_t number;  // from 1, in the order of compiling
   Outline outline;
   ir::Tape tape;
-  Dependencies dependencies;
   std::unique_ptr<Executable> executable;
 };
 
 struct BoundProgram {
   std::shared_ptr<const Program> program;
   std::shared_ptr<const Binding> binding;
+  std::vector<int> splits = {};  // if there are any, there is no program: see conditions.h
 };
 
 // For one thread at a time.
@@ -26,6 +26,7 @@ class ProgramCache {
   explicit ProgramCache(Backend& backend) : backend_(backend) {}
 
   BoundProgram prepare(const Trace& trace);
+  void forget_bindings() { bindings_ = {}; }
 
  private:
   // Programs of one structure whose guards differ, the last one used first.
@@ -34,6 +35,7 @@ class ProgramCache {
   struct Remembered {
     std::weak_ptr<const Program> program;
     std::shared_ptr<const Binding> binding;
+    std::vector<int> splits = {};
   };
 
   std::shared_ptr<const Program> find_variant();

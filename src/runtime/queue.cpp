@@ -2,12 +2,10 @@
 
 #include <pthread.h>
 
-#include <optional>
 #include <thread>
 
-#include "runtime/checker.h"
-#include "runtime/faults.h"
 #include "runtime/host.h"
+#include "runtime/launch.h"
 #include "runtime/notes.h"
 #include "runtime/settings.h"
 #include "runtime/stats.h"
@@ -84,13 +82,13 @@ void Queue::run_next(Lock& lock) {
   waiting_.pop_front();
   running_ = true;
   lock.unlock();
-  Failure failure = execute(launch.trace);
+  FailurePtr failure = run_launch(launch.trace, programs_, signals_);
   launch.trace.clear();
   lock.lock();
-  if (failure) {
+  if (failure && !signals_.cancelled) {
     has_failed_ = true;
     ++stats().programs_failed;
-    std::erase_if(*launch.inbox, [](const Failure& old) { return old.reported->load(); });
+    std::erase_if(*launch.inbox, [](const FailurePtr& old) { return old->is_raised(); });
     launch.inbox->push_back(std::move(failure));
   }
   if (spare_.size() < kSpareTraces) spare_.push_back(std::move(launch.trace));
@@ -99,32 +97,6 @@ void Queue::run_next(Lock& lock) {
   ++finished_;
   ++stats().programs_finished;
   work_finished_.notify_all();
-}
-
-Failure Queue::execute(const Trace& trace) {
-  Damage damage(trace);
-  BoundProgram bound;
-  try {
-    if (signals_.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
-    bound = programs_.prepare(trace);
-    damage.begin(bound.program->dependencies);
-    faults::launch.check();
-    std::optional<Checker> checker;
-    if (settings().mode.number() == kCheck) checker.emplace(trace, programs_);
-    {
-      const Stopwatch watch(stats().run_seconds);
-      const RunNote note(trace, bound.program->number);
-      bound.binding->run(trace, damage, signals_);
-    }
-    if (checker && !damage.any()) checker->verify();
-  } catch (...) {
-    damage.fail_everything(std::current_exception());
-  }
-  for (const Slot& slot : trace.slots) {
-    if (slot.written()) slot.buffer->derived.reset();
-  }
-  Failure failure = damage.finish();
-  return signals_.cancelled ? Failure() : failure;
 }
 
 void Queue::wait_for(Lock& lock, Ticket ticket, const Buffer* or_delivery_of) {
@@ -192,6 +164,7 @@ void Queue::close(Lock& lock) {
 void Queue::forget_worker() {
   has_worker_ = false;
   signals_.waiters = 0;
+  programs_.forget_bindings();  // they divide their work by the parent's cores
   // The old ones may count waiters that the child does not have.
   std::construct_at(&work_arrived_);
   std::construct_at(&work_finished_);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 
+#include "runtime/locks.h"
 #include "runtime/program_cache.h"
 
 namespace tarry::runtime {
@@ -12,7 +13,7 @@ namespace tarry::runtime {
 using Lock = std::unique_lock<std::mutex>;
 
 // The failures of one thread's launches that may not have been raised yet.
-using Inbox = std::vector<Failure>;
+using Inbox = std::vector<FailurePtr>;
 
 // Every method needs `mutex` held. Those that take the lock may let go of it for a while.
 class Queue {
@@ -43,7 +44,7 @@ class Queue {
   void forget_worker();
   void release_memory(Lock& lock);
 
-  std::mutex mutex;
+  std::mutex& mutex = mutex_of(Rank::Queue);
 
  private:
   struct Launch {
@@ -56,7 +57,6 @@ class Queue {
   void work();
   void stay_awake(Lock& lock);
   void run_next(Lock& lock);
-  Failure execute(const Trace& trace);
 
   Backend& backend_;
   ProgramCache programs_;

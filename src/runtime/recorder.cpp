@@ -41,7 +41,7 @@ int Recorder::slot_for(Buffer& buffer) {
 }
 
 void Recorder::add(std::shared_ptr<const Signature> signature, std::span<const Argument> arguments,
-                   std::span<const int64_t> scalars, const Site* site) {
+                   std::span<const int64_t> scalars, WriteKind write_kind, const Site* site) {
   const int index = static_cast<int>(trace.records.size());
   const int first_operand = static_cast<int>(trace.operands.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -51,8 +51,13 @@ void Recorder::add(std::shared_ptr<const Signature> signature, std::span<const A
     trace.operands.push_back({slot, arguments[i].offset});
   }
   trace.work += signature->work;
-  trace.records.push_back(
-      {std::move(signature), first_operand, static_cast<int>(trace.scalars.size()), site});
+  const bool is_collective = signature->background != Signature::Call::None;
+  has_calls = has_calls || (!signature->lowered && !is_collective);
+  if (index == 0) trace.raises_before = Failure::raises();
+  // Other ranks wait for a collective, so a guard must not keep it from starting.
+  trace.records.push_back({std::move(signature), first_operand,
+                           static_cast<int>(trace.scalars.size()), site, write_kind,
+                           guard && !is_collective ? slot_for(*guard) : -1, index});
   trace.scalars.insert(trace.scalars.end(), scalars.begin(), scalars.end());
 }
 
@@ -72,8 +77,10 @@ void Recorder::seal(Ticket ticket) {
 
 Trace Recorder::snapshot() const {
   Trace copy{trace.records, trace.operands, trace.scalars, {}};
-  for (const auto& [buffer, last_write, defined, held] : trace.slots) {
-    copy.slots.push_back({share(*buffer), last_write, buffer->defined, held || buffer->held});
+  for (const Slot& slot : trace.slots) {
+    Buffer& buffer = *slot.buffer;
+    copy.slots.push_back(
+        {share(buffer), slot.last_write, buffer.defined, slot.held || buffer.held});
   }
   return copy;
 }

@@ -19,7 +19,7 @@ struct Recorder {
   static Recorder* in_the_way(const Buffer& buffer, bool writes, const Recorder* except = nullptr);
 
   void add(std::shared_ptr<const Signature> signature, std::span<const Argument> arguments,
-           std::span<const int64_t> scalars, const Site* site);
+           std::span<const int64_t> scalars, WriteKind write_kind, const Site* site);
   // Settles which buffers are temporaries, and tells the others that they belong to this launch.
   void seal(Ticket ticket);
   // A copy of the trace, as `seal` would leave it.
@@ -29,6 +29,8 @@ struct Recorder {
   CutPolicy policy;
   std::shared_ptr<Inbox> inbox = std::make_shared<Inbox>();
   std::shared_ptr<Mark> mark;
+  std::shared_ptr<Buffer> guard;     // of the ops that it records now
+  bool has_calls = false;            // the trace has an op that a library's kernel runs
   std::atomic<int> whole_steps = 0;  // how many enclosing steps forbid cuts
 
  private:

@@ -4,15 +4,14 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
-#include <mutex>
 #include <stdexcept>
+
+#include "runtime/locks.h"
 
 namespace tarry::runtime {
 namespace {
 
 constexpr int64_t kMegabyte = 1 << 20, kMostBytes = int64_t{1} << 50;
-
-std::mutex text_mutex;
 
 std::string default_cache_dir() {
   const char* cache_home = std::getenv("XDG_CACHE_HOME");
@@ -53,6 +52,9 @@ Settings::Settings()
                       "Size at which the disk cache drops its oldest kernels."),
       max_isa("max_isa", std::vector<std::string>{"native", "avx2", "baseline"},
               "The widest instruction set to use. It is read when the first program compiles."),
+      winograd("winograd", 1, 0, 1,
+               "Whether 3x3 convolutions may use Winograd's method, whose rounding errors depend "
+               "on the largest of the 4x4 pixels around a result."),
       cpu_ranks(
           "cpu_ranks", 0, 0, 4096,
           "Ranks that `launch` starts on the CPU unless it is told; 0 is one for each socket."),
@@ -92,6 +94,7 @@ std::vector<Setting*> Settings::all() {
           &cache_dir,
           &max_cache_bytes,
           &max_isa,
+          &winograd,
           &cpu_ranks,
           &sync_waits,
           &log_cuts,
@@ -130,7 +133,7 @@ Setting::Setting(const char* name, std::string text, const char* description, Ty
     : name(name), description(description), type(type), initial(std::move(text)) {}
 
 std::string Setting::text() const {
-  const std::lock_guard lock(text_mutex);
+  const std::lock_guard lock(mutex_of(Rank::Settings));
   return text_;
 }
 
@@ -165,7 +168,7 @@ void Setting::read_environment() {
 }
 
 std::string Setting::source() const {
-  const std::lock_guard lock(text_mutex);
+  const std::lock_guard lock(mutex_of(Rank::Settings));
   return source_;
 }
 
@@ -190,7 +193,7 @@ void Setting::set(const std::string& given, const std::string& source) {
     throw std::invalid_argument("the setting " + name + " must be " + range() + ", not '" + given +
                                 "'");
   }
-  const std::lock_guard lock(text_mutex);
+  const std::lock_guard lock(mutex_of(Rank::Settings));
   text_ = text;
   source_ = source;
   number_ = number;

@@ -5,8 +5,9 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
+
+#include "runtime/locks.h"
 
 namespace tarry::runtime {
 
@@ -55,7 +56,7 @@ class Stats {
   }
 
  private:
-  std::mutex mutex_;
+  std::mutex& mutex_ = mutex_of(Rank::Stats);
   std::map<std::string, std::atomic<int64_t>> aten_calls_;
 };
 

@@ -4,13 +4,21 @@
 #include <iostream>
 #include <map>
 
+#include "runtime/conditions.h"
 #include "runtime/outline.h"
 #include "runtime/settings.h"
 
 namespace tarry::runtime {
 namespace {
 
-int64_t role_of(const Slot& slot) { return slot.temporary() ? 0 : slot.output() ? 1 : 2; }
+int64_t role_of(const Slot& slot) {
+  return (slot.temporary() ? 0 : slot.output() ? 1 : 2) | (slot.written() && slot.defined ? 4 : 0);
+}
+
+int64_t failure_traits(const Record& record) {
+  return int64_t{record.guard + 1} << 3 | static_cast<int64_t>(record.write_kind) << 1 |
+         int64_t{record.signature->has_checks};
+}
 
 // Hands out the numbers in the order that `Trace::describe` lists them.
 class NumberReader {
@@ -66,9 +74,10 @@ void Trace::clear() {
 
 void Trace::describe_exactly(Words& key) const {
   key.assign(1, std::ssize(records));
-  for (const Record& record : records) key.push_back(record.signature->id);
+  for (const Record& record : records)
+    key.insert(key.end(), {record.signature->id, failure_traits(record)});
   for (const Operand& operand : operands) key.insert(key.end(), {operand.slot, operand.offset});
-  for (const Slot& slot : slots) key.push_back(slot.buffer->bytes << 2 | role_of(slot));
+  for (const Slot& slot : slots) key.push_back(slot.buffer->bytes << 3 | role_of(slot));
 }
 
 void Trace::describe(Words& structure, Words& numbers) const {
@@ -83,11 +92,12 @@ void Trace::describe(Words& structure, Words& numbers) const {
   }
   for (const Record& record : records) {
     const Signature& signature = *record.signature;
-    structure.push_back(std::ssize(signature.structure));
+    structure.insert(structure.end(), {failure_traits(record), std::ssize(signature.structure)});
     append(structure, signature.structure);
     const Operand* operand = operands.data() + record.first_operand;
     for (const Signature::Geometry& geometry : signature.operands) {
-      structure.push_back(operand->slot);
+      const bool covers = geometry.written && geometry.bytes >= slots[operand->slot].buffer->bytes;
+      structure.push_back(operand->slot << 2 | int{covers} << 1 | int{geometry.read});
       if (signature.lowered) {
         append(numbers, geometry.sizes);
         append(numbers, geometry.strides);
@@ -108,8 +118,14 @@ ir::Graph Trace::lower(ir::Tape& tape, const Words& numbers) const {
     buffers.push_back(builder.declare_buffer(index, reader.next()));
     if (!slots[i].written()) builder.settle(buffers.back());
   }
-  std::vector<int64_t> unfinished_outputs;
-  const auto add_record = [&](int index, int place) {
+  const Conditions conditions(*this);
+  std::map<int, int> numbered = {{Conditions::kNever, 0}};  // as the graph numbers them
+  const auto set_condition = [&](int64_t slot, int condition) {
+    const auto [known, is_new] = numbered.try_emplace(condition);
+    if (is_new) known->second = builder.add_condition(conditions.records_of(condition));
+    builder.set_condition(buffers[slot], known->second);
+  };
+  const auto add_record = [&](int index) {
     const Signature& signature = *records[index].signature;
     const std::span used = operands_of(records[index]);
     builder.begin_record(index);
@@ -125,28 +141,22 @@ ir::Graph Trace::lower(ir::Tape& tape, const Words& numbers) const {
       touched.push_back(buffers[used[i].slot]);
       first_write.push_back(geometry.written && std::ranges::count(written, used[i].slot) == 0);
       if (first_write.back()) written.push_back(used[i].slot);
+      if (first_write.back() && slots[used[i].slot].output())
+        set_condition(used[i].slot, conditions.of_operand[records[index].first_operand + i]);
       if (!signature.lowered) continue;
       ir::Shape sizes = reader.next(geometry.sizes.size());
       ir::Shape strides = reader.next(geometry.sizes.size());
       places.push_back({touched.back(), geometry.dtype,
                         ir::make_window(std::move(sizes), std::move(strides), reader.next())});
     }
-    const size_t checks = builder.check_count();
     if (signature.lowered) {
       signature.lower(places, reader.next(signature.numbers.size()), records[index].first_scalar);
     } else {
       builder.call(index, touched, first_write);
     }
-    // Eager would raise here with all earlier writes done, so they must not merge with later ones.
-    if (!signature.lowered || builder.check_count() > checks) {
-      for (int64_t slot : std::exchange(unfinished_outputs, {})) {
-        if (slots[slot].last_write > place) builder.flush(buffers[slot]);
-      }
-    }
     for (int64_t slot : written) {
-      if (slots[slot].last_write > index) {
-        if (slots[slot].output()) unfinished_outputs.push_back(slot);
-      } else if (slots[slot].output()) {
+      if (slots[slot].last_write > index) continue;
+      if (slots[slot].output()) {
         builder.keep(buffers[slot]);
       } else {
         builder.settle(buffers[slot]);
@@ -156,9 +166,8 @@ ir::Graph Trace::lower(ir::Tape& tape, const Words& numbers) const {
   const std::multimap<int, int> hoisted = hoist_calls(*this);
   auto call = hoisted.begin();
   for (int index = 0; index < std::ssize(records); ++index) {
-    for (; call != hoisted.end() && call->first < index; ++call)
-      add_record(call->second, call->first);
-    if (records[index].signature->background != Signature::Call::Starts) add_record(index, index);
+    for (; call != hoisted.end() && call->first < index; ++call) add_record(call->second);
+    if (records[index].signature->background != Signature::Call::Starts) add_record(index);
   }
   if (dumps(kDumpLowered)) std::cerr << ir::to_string(builder.graph());
   return builder.finish();

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/philox.h"
 #include "runtime/journal.h"
 #include "runtime/stats.h"
 #include "torch/device.h"
@@ -38,9 +39,23 @@ c10::Stack on_host(std::span<const c10::IValue> arguments, std::span<const at::T
   return stack;
 }
 
+// Seeding the CPU's generator would keep only 32 bits, and calls would soon draw the same numbers.
+at::Generator generator_for(int64_t key, int64_t counter) {
+  at::Generator generator = at::detail::createCPUGenerator(0);
+  auto* const cpu = generator.get<at::CPUGeneratorImpl>();
+  at::mt19937 engine = cpu->engine();
+  at::mt19937_data_pod data = engine.data();
+  for (size_t i = 0; i < data.state_.size(); i += 2) {
+    const uint64_t bits = ir::philox(counter + i, key);
+    std::memcpy(&data.state_[i], &bits, sizeof bits);
+  }
+  engine.set_data(data);
+  cpu->set_engine(engine);
+  return generator;
+}
+
 c10::Stack call_on_host(const Op& op, c10::Stack stack, const int64_t* stream) {
-  if (op.generator >= 0)
-    stack[op.generator] = at::detail::createCPUGenerator(stream[0] ^ stream[1]);
+  if (op.generator >= 0) stack[op.generator] = generator_for(stream[0], stream[1]);
   op.handle.callBoxed(stack);
   return stack;
 }
@@ -62,8 +77,13 @@ class AtenCall : public OpSignature {
                                      copy.unsafeGetTensorImpl()->set_wrapped_number(true);
                                    return copy;
                                  }));
+      const int parameter = static_cast<int>(arguments_.size()) - 1;
+      const bool fills =
+          op.copies || op.name == "aten::zero_" || op.name.starts_with("aten::fill_.");
       for_each_tensor(arguments_.back(), [&](const at::Tensor& tensor) {
-        if (is_on_device(tensor)) models_.push_back(tensor);
+        if (!is_on_device(tensor)) return;
+        operands[models_.size()].read = parameter < op.inputs && !(fills && parameter == 0);
+        models_.push_back(tensor);
       });
     }
   }
@@ -76,7 +96,9 @@ class AtenCall : public OpSignature {
         continue;
       // Eager warns about resizing a tensor that has elements, which it must do at the call.
       if (extent_of(operands[i]) > 0) return false;
-      operands[i] = {operands[i].dtype, hosts[i].sizes().vec(), hosts[i].strides().vec(), true};
+      operands[i].sizes = hosts[i].sizes().vec();
+      operands[i].strides = hosts[i].strides().vec();
+      operands[i].written = true;
       resized.push_back(i);
     }
     returns.resize(results.size());
@@ -215,9 +237,8 @@ c10::Stack run_now(const Op& op, const Invocation& invocation, Arguments argumen
       accesses.push_back({&buffer_of(tensor.storage()), op.parameters[i].written});
     });
   }
-  // A kernel written in Python may record ops, and so reuse `invocation`.
-  const std::vector<const at::Tensor*> tensors = invocation.tensors;
-  const Words stream(invocation.scalars.end() - (op.seeded ? 2 : 0), invocation.scalars.end());
+  const std::vector<const at::Tensor*>& tensors = invocation.tensors;
+  const int64_t* stream = std::to_address(invocation.scalars.end() - (op.seeded ? 2 : 0));
   ++runtime::stats().host_reads;
   runtime::Engine::get().acquire(accesses, op.name + ", which has to run at once");
   const bool watched = runtime::Journal::wants(runtime::Journal::Level::Everything);
@@ -235,7 +256,7 @@ c10::Stack run_now(const Op& op, const Invocation& invocation, Arguments argumen
     while (!tensors[first]->is_same(*tensors[i])) ++first;
     hosts.push_back(first < i ? hosts[first] : like_on(*tensors[i], storage->second));
   }
-  c10::Stack results = call_on_host(op, on_host(arguments, hosts), stream.data());
+  c10::Stack results = call_on_host(op, on_host(arguments, hosts), stream);
   if (call && call->learn(hosts, results)) *signature = call;
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (accesses[i].writes) write_back(*tensors[i], hosts[i]);

@@ -82,15 +82,23 @@ void call_cpu_twin(const OpSignature& signature, std::span<char* const> buffers,
         Rebuilder{signature, hosts, scalars}(signature.args[stack.size()], parameter.type()));
     if (parameter.name() == "dropout_p") random = stack.back().toDouble() != 0;
   }
-  TORCH_CHECK(!random, "the CPU draws other random numbers");
+  if (random) throw runtime::NoReference();  // the CPU draws other numbers
   const auto listed = kTwins.find(op.name);
   const Twin twin = listed != kTwins.end() ? listed->second : Twin{op.returned.size()};
-  if (twin.name == nullptr) {
-    op.handle.callBoxed(stack);
-  } else {
-    const c10::Stack own = std::exchange(stack, {});
-    for (int position : twin.arguments) stack.push_back(own[position]);
-    c10::Dispatcher::singleton().findSchemaOrThrow(twin.name, "").callBoxed(stack);
+  try {
+    if (twin.name == nullptr) {
+      op.handle.callBoxed(stack);
+    } else {
+      const c10::Stack own = std::exchange(stack, {});
+      for (int position : twin.arguments) stack.push_back(own[position]);
+      c10::Dispatcher::singleton().findSchemaOrThrow(twin.name, "").callBoxed(stack);
+    }
+  } catch (const c10::NotImplementedError&) {
+    throw runtime::NoReference();
+  } catch (const c10::Error&) {
+    // A kernel that stands in for another need not take all of that one's arguments.
+    if (twin.name != nullptr) throw runtime::NoReference();
+    throw;
   }
   for (size_t i = 0; i < twin.results; ++i) {
     if (op.returned[i] >= 0) continue;

@@ -8,7 +8,8 @@
 #include <functional>
 #include <optional>
 
-#include "runtime/damage.h"
+#include "runtime/allocator.h"
+#include "runtime/failure.h"
 
 namespace tarry::aten {
 

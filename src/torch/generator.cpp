@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "ir/philox.h"
+#include "runtime/locks.h"
 #include "torch/device.h"
 
 namespace tarry::aten {
@@ -72,6 +73,7 @@ RandomStream next_stream(const std::optional<at::Generator>& given) {
   const at::Generator& generator = given && given->defined() ? *given : default_generator();
   TORCH_CHECK(generator.device().type() == kDeviceType, "Expected a '", kDeviceName,
               "' device type for generator but found '", generator.device().type(), "'");
+  const std::lock_guard not_forking(mutex_of(runtime::Rank::Generators));
   const std::lock_guard lock(generator.unsafeGetGeneratorImpl()->mutex_);
   return generator.get<Generator>()->next();
 }

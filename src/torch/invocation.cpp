@@ -1,7 +1,9 @@
 #include "torch/invocation.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 #include <c10/core/DefaultDtype.h>
+#include <c10/util/accumulate.h>
 
 #include <bit>
 
@@ -37,7 +39,12 @@ void Invocation::describe(const Op& op, Arguments arguments, bool exact) {
   scalars.clear();
   has_host_arrays = false;
   key.push_back(std::bit_cast<int64_t>(&op));
-  key.push_back(head(Kind::None, 0, c10::get_default_dtype_as_scalartype(), exact ? kExact : 0));
+  // In the deterministic mode some kernels refuse to run, and must do so at the call.
+  const at::Context& context = at::globalContext();
+  const bool strict =
+      exact && context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
+  key.push_back(
+      head(Kind::None, strict ? 1 : 0, c10::get_default_dtype_as_scalartype(), exact ? kExact : 0));
   for (size_t i = 0; i < arguments.size(); ++i) add(arguments[i], op.parameters[i].scalar, exact);
 }
 
@@ -151,8 +158,8 @@ ops::Arg OpSignature::parse(const int64_t*& word, const Op::Parameter& parameter
 }
 
 void OpSignature::add_result(Words sizes, Words strides, c10::ScalarType dtype) {
-  operands.push_back(
-      {ops::from_scalar_type(static_cast<int>(dtype)), std::move(sizes), std::move(strides), true});
+  operands.push_back({ops::from_scalar_type(static_cast<int>(dtype)), std::move(sizes),
+                      std::move(strides), true, false});
   dtypes.push_back(dtype);
 }
 
@@ -161,6 +168,8 @@ void OpSignature::finish() {
   if (!lowered) structure = {0, seed_scalar + (op.seeded ? 2 : 0)}, numbers.clear();
   for (size_t i = 0; i < operands.size(); ++i) {
     extents.push_back(extent_of(operands[i]));
+    operands[i].bytes = c10::multiply_integers(operands[i].sizes) *
+                        static_cast<int64_t>(c10::elementSize(dtypes[i]));
     structure.push_back(
         head(Kind::Flag, std::ssize(operands[i].sizes), dtypes[i], operands[i].written ? 1 : 0));
   }

@@ -53,10 +53,19 @@ class LoweredOp : public OpSignature {
     const ops::Results results = op.lowering->lower({args, binding});
     for (ir::NodeId buffer : binding.written) operands[builder[buffer].index].written = true;
     place_results(results);
-    for (const Geometry& operand : operands)
+    for (Geometry& operand : operands) {
       require(!operand.written || !may_overlap_itself(operand));
+      operand.read = !operand.written;
+    }
+    // The arguments' buffers are the first nodes.
+    const auto note_read = [&](const ir::Value& x) {
+      if (x && x.node < argument_operands) operands[x.node].read = true;
+    };
+    std::ranges::for_each(results, note_read);
     for (ir::NodeId id = 0; id < builder.size(); ++id) {
       const ir::Node& node = builder[id];
+      std::ranges::for_each(node.inputs, note_read);
+      has_checks = has_checks || node.op == ir::Op::Check;
       work += work_of(node);
       if (node.op != ir::Op::Matmul || node.shape[0] != 1) continue;
       const ir::Value& right = node.inputs[1];

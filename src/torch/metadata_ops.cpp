@@ -20,6 +20,7 @@
 #include "torch/host_tensor.h"
 #include "torch/registry.h"
 #include "torch/storage.h"
+#include "torch/write_kind.h"
 
 namespace tarry::aten {
 namespace {
@@ -37,18 +38,18 @@ Tensor empty(IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Lay
              optional<at::MemoryFormat> format) {
   check_unpinned(pinned);
   const OnDevice scope(device);
-  return at::detail::empty_generic(sizes, c10::GetAllocator(kDeviceType),
-                                   c10::DispatchKeySet(kDispatchKey), c10::dtype_or_default(dtype),
-                                   format);
+  return remember_first_tensor(at::detail::empty_generic(sizes, c10::GetAllocator(kDeviceType),
+                                                         c10::DispatchKeySet(kDispatchKey),
+                                                         c10::dtype_or_default(dtype), format));
 }
 
 Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, optional<at::ScalarType> dtype,
                      optional<at::Layout>, optional<at::Device> device, optional<bool> pinned) {
   check_unpinned(pinned);
   const OnDevice scope(device);
-  return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(kDeviceType),
-                                           c10::DispatchKeySet(kDispatchKey),
-                                           c10::dtype_or_default(dtype));
+  return remember_first_tensor(at::detail::empty_strided_generic(
+      sizes, strides, c10::GetAllocator(kDeviceType), c10::DispatchKeySet(kDispatchKey),
+      c10::dtype_or_default(dtype)));
 }
 
 // Contiguous if `strides` has no data.

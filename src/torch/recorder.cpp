@@ -1,7 +1,6 @@
 #include "torch/recorder.h"
 
 #include <c10/core/AutogradState.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <numeric>
@@ -14,6 +13,7 @@
 #include "torch/lowered_op.h"
 #include "torch/placement.h"
 #include "torch/storage.h"
+#include "torch/write_kind.h"
 
 namespace tarry::aten {
 namespace {
@@ -22,11 +22,7 @@ namespace {
 class Signatures {
  public:
   static Signatures& get() {
-    static auto* const instance = [] {
-      static constexpr auto kUnlock = [] { get().mutex_.unlock(); };
-      pthread_atfork([] { get().mutex_.lock(); }, kUnlock, kUnlock);
-      return new Signatures();
-    }();
+    static auto* const instance = new Signatures();
     return *instance;
   }
 
@@ -45,7 +41,7 @@ class Signatures {
  private:
   static constexpr int64_t kMostWords = 1 << 18;
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = mutex_of(runtime::Rank::Signatures);
   runtime::Lru<Words, SignaturePtr, runtime::WordsHash> table_;
 };
 
@@ -57,7 +53,37 @@ struct Scratch {
   c10::Stack results;
 };
 
-thread_local Scratch scratch;
+// One op may be recorded in the middle of another: by a kernel that resizes its `out`, or by a
+// signal handler, a finalizer or a warning's hook that runs meanwhile. So each depth has its own.
+class ScratchLease {
+ public:
+  ScratchLease() : own(pool_.depth < pool_.all.size() ? *pool_.all[pool_.depth] : grow()) {
+    ++pool_.depth;
+  }
+  ~ScratchLease() {
+    own.results.clear();
+    --pool_.depth;
+  }
+  ScratchLease(const ScratchLease&) = delete;
+  ScratchLease& operator=(const ScratchLease&) = delete;
+
+ private:
+  struct Pool {
+    std::vector<std::unique_ptr<Scratch>> all;
+    size_t depth = 0;
+  };
+
+  static Pool& own_pool() {
+    thread_local Pool pool;
+    return pool;
+  }
+  Scratch& grow() { return *pool_.all.emplace_back(std::make_unique<Scratch>()); }
+
+  Pool& pool_ = own_pool();
+
+ public:
+  Scratch& own;
+};
 
 void take_host_arrays(const Op& op, Arguments arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -133,6 +159,8 @@ bool record(SignaturePtr signature, Arguments arguments, Scratch& own) {
       check_within_storage(tensor);
     }
   }
+  const auto write_kind =
+      op.writes ? classify_write(*signature, own.invocation) : runtime::WriteKind::Visible;
   const auto make = [&](int operand) {
     if (operand < 0) return at::Tensor();
     at::Tensor result =
@@ -157,7 +185,8 @@ bool record(SignaturePtr signature, Arguments arguments, Scratch& own) {
     }
   }
   (signature->lowered ? op.lowered_records : op.aten_calls).fetch_add(1, std::memory_order_relaxed);
-  runtime::Engine::get().record(std::move(signature), own.operands, own.invocation.scalars);
+  runtime::Engine::get().record(std::move(signature), own.operands, own.invocation.scalars,
+                                write_kind);
   return true;
 }
 
@@ -179,7 +208,10 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
     }
     if (!signature && !exact) invocation.describe(op, arguments, true);
   }
-  if (!signature && op.deferrable && (!signatures.find(invocation.key, signature) || !signature)) {
+  // A kernel that takes no generator draws from the CPU's, so it must do that in the caller's
+  // order.
+  const bool deferrable = op.deferrable && (!op.seeded || op.generator >= 0);
+  if (!signature && deferrable && (!signatures.find(invocation.key, signature) || !signature)) {
     signature = rehearse(op, invocation, arguments);
     if (signature) signatures.insert(invocation.key, signature);
   }
@@ -191,7 +223,7 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
   const bool known = signature != nullptr;
   if (known && record(std::move(signature), arguments, own)) return;
   SignaturePtr learned;
-  own.results = run_now(op, invocation, arguments, op.deferrable && !known ? &learned : nullptr);
+  own.results = run_now(op, invocation, arguments, deferrable && !known ? &learned : nullptr);
   ++op.aten_calls;
   if (learned) signatures.insert(invocation.key, learned);
 }
@@ -211,8 +243,8 @@ void dispatch(const Op& op, c10::Stack& stack) {
   std::optional<OnDevice> scope;
   if (device_count() > 1) scope.emplace(device_of(op, arguments));
   const runtime::Timed timed(runtime::Activity::Record);
-  Scratch& own = scratch;
-  own.results.clear();
+  const ScratchLease lease;
+  Scratch& own = lease.own;
   with_torch_errors([&] { record_or_run(op, arguments, own); });
   stack.resize(first);
   for (c10::IValue& result : own.results) stack.push_back(std::move(result));

@@ -13,11 +13,13 @@
 #include "runtime/settings.h"
 #include "torch/device.h"
 #include "torch/host_tensor.h"
+#include "torch/write_kind.h"
 
 namespace tarry::aten {
 namespace {
 
 void release_buffer(void* buffer) {
+  forget_first_tensor(*static_cast<runtime::Buffer*>(buffer));
   runtime::Engine::release(static_cast<runtime::Buffer*>(buffer));
 }
 
@@ -107,7 +109,7 @@ struct PinnedAllocator : at::HostAllocator {
     return stats;
   }
 
-  std::mutex mutex;
+  std::mutex& mutex = mutex_of(runtime::Rank::PinnedBlocks);
   std::map<const char*, runtime::Block, std::greater<>> blocks;
 };
 

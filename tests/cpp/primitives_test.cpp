@@ -41,7 +41,7 @@ class Program {
   void compare(double tolerance, const runtime::Words& scalars = {}) {
     Graph graph = builder_.finish();
     const Buffers want = interpreted(graph, buffers_, scalars);
-    const Buffers got = run(graph, *compile(graph), {}, buffers_, scalars);
+    const Buffers got = run(*compile(graph), {}, buffers_, scalars);
     for (size_t i = 0; i < want.size(); ++i) {
       EXPECT_TRUE(same(dtypes_[i], got[i], want[i], tolerance)) << "buffer " << i;
     }

@@ -81,7 +81,7 @@ int check_back_end(uint64_t seed, const std::vector<Words>& all_sizes) {
     Words replayed;
     if (!tape.replay(sizes, replayed)) continue;
     const RandomGraph program(seed, as_shape(sizes));
-    EXPECT_TRUE(agree(program, run(graph, *executable, replayed, program.buffers, program.scalars)))
+    EXPECT_TRUE(agree(program, run(*executable, replayed, program.buffers, program.scalars)))
         << "seed " << seed << ", compiled at " << testing::PrintToString(all_sizes[0])
         << " and run at " << testing::PrintToString(sizes);
     ++runs;

@@ -56,8 +56,8 @@ std::unique_ptr<runtime::Executable> compile(ir::Graph& graph) {
       .compile(graph, kThreads);
 }
 
-Buffers run(const ir::Graph& graph, const runtime::Executable& executable,
-            const runtime::Words& replayed, Buffers buffers, const runtime::Words& scalars) {
+Buffers run(const runtime::Executable& executable, const runtime::Words& replayed, Buffers buffers,
+            const runtime::Words& scalars) {
   runtime::Trace trace;
   trace.scalars = scalars;
   for (const ir::Bytes& bytes : buffers) {
@@ -66,11 +66,9 @@ Buffers run(const ir::Graph& graph, const runtime::Executable& executable,
     std::memcpy(buffer->memory.data(), bytes.data(), bytes.size());
     trace.slots.push_back({.buffer = std::move(buffer), .defined = true, .held = true});
   }
-  runtime::Damage damage(trace);
-  const runtime::Dependencies dependencies(graph);
-  damage.begin(dependencies);
-  executable.bind(replayed, kThreads)->run(trace, damage, runtime::Signals());
-  EXPECT_FALSE(damage.any());
+  runtime::Propagation propagation(trace);
+  executable.bind(replayed, kThreads)->run(trace, propagation, runtime::Signals());
+  EXPECT_FALSE(propagation.any());
   for (size_t i = 0; i < buffers.size(); ++i) {
     runtime::bring_to_host(*trace.slots[i].buffer, false);
     std::memcpy(buffers[i].data(), trace.slots[i].buffer->memory.data(), buffers[i].size());

@@ -121,6 +121,19 @@ def test_the_check_mode_bears_unwritten_memory_and_errors():
         x[torch.tensor([700]).to(DEVICE)].cpu()
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding a previously registered kernel")
+@pytest.mark.filterwarnings("ignore:Warning only once")
+def test_the_check_mode_reports_an_error_in_its_own_replay():
+    def refuse(x):
+        raise ValueError("no cosines today")
+
+    tarry.config.mode = "check"
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("cos", refuse, "CPU")
+        with pytest.raises(RuntimeError, match=r"aten::cos .* CPU kernel: .*no cosines today"):
+            torch.ones(3, device=DEVICE).cos().cpu()
+
+
 def check_and_explain():
     with tarry.explain() as report:
         waves()

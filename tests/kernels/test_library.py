@@ -120,14 +120,42 @@ def test_winograds_basis_rounds_no_worse_than_eager_and_keeps_infinities():
         torch.testing.assert_close(ours[special], theirs[special].float(), equal_nan=True)
 
 
-def test_a_masked_filter_does_not_see_the_pixels_that_it_hides():
-    x, weight = torch.randn(2, 64, 20, 20), torch.randn(64, 64, 3, 3)
-    weight[:, :, 1, 1:] = weight[:, :, 2] = 0
+def rows_before(row, weight, op=F.conv2d):
+    """The results above an odd row of the input, with and without huge numbers from there on.
+
+    That row shares a tile of 2x2 results with the one above it.
+    """
+    x = torch.randn(2, 64, 20, 20)
     changed = x.clone()
-    changed[:, :, 10:] = 1e20
-    first, second = (F.conv2d(y.to("xla"), weight.to("xla"), padding=1).cpu() for y in (x, changed))
-    assert torch.equal(first[:, :, :10], second[:, :, :10])
-    assert torch.equal(first[:, :, 10, 0], second[:, :, 10, 0])
+    changed[:, :, row:] = 1e20
+    weight = weight.to("xla")
+    # A weight is packed for good on its third use.
+    return [op(y.to("xla"), weight, padding=1)[:, :, :row].cpu() for y in (x, x, changed)][1:]
+
+
+@pytest.mark.parametrize("filters", [slice(None), slice(1, None), slice(37, 38)], ids=str)
+def test_a_masked_filter_does_not_see_the_pixels_that_it_hides(filters):
+    weight = torch.randn(64, 64, 3, 3)
+    weight[filters, :, 2] = 0
+    turned = weight.flip(2, 3).transpose(0, 1).contiguous()
+    for first, second in rows_before(11, weight), rows_before(11, turned, F.conv_transpose2d):
+        assert torch.equal(first[:, filters], second[:, filters])
+
+
+def test_winograd_can_be_turned_off():
+    def error():
+        return (F.conv2d(x.to("xla"), weight.to("xla"), padding=1)[:, :, 10] - want.to("xla")).abs()
+
+    # Tiny weights on huge pixels matter to no plain sum, but the change of basis mixes them in.
+    x, weight = torch.randn(2, 64, 20, 20), torch.randn(64, 64, 3, 3)
+    x[:, :, 11:], weight[:, :, 2] = 1e8, 1e-30
+    want = F.conv2d(x.double(), weight.double(), padding=1)[:, :, 10].float()
+    tarry.config.winograd = 0
+    try:
+        plain = error()
+    finally:
+        tarry.config.winograd = 1
+    assert plain.max() < 1e-3 < error().max()
 
 
 @pytest.mark.parametrize("mask", ["none", "causal", "bool", "float"])

@@ -23,6 +23,33 @@ def in_use():
     return counts("bytes_in_use")
 
 
+def products_of_chunks(x, y):
+    return torch.cat([(chunk @ y.T).amax(1) for chunk in x.split(32)])
+
+
+def sum_of_shallow_products(x, y):
+    total = x[:32].T @ y.T[32:]
+    for start in range(0, 1024, 32):
+        total = total + x[start : start + 32].T @ y.T[:32]
+    return total.sum(1)
+
+
+def rounds_over_one_array(x, y):
+    return sum((y * scale) @ x[0] for scale in range(1, 25))
+
+
+@pytest.mark.parametrize(
+    "loop", [products_of_chunks, sum_of_shallow_products, rounds_over_one_array]
+)
+def test_no_pass_undoes_a_loop_that_bounds_memory(loop):
+    """No temporary of these takes more than 8 MB."""
+    x, y = whole(1024, 64) % 2, whole(32768, 64, seed=1) % 2
+    on_device = x.to("xla"), y.to("xla")
+    before = in_use()
+    assert torch.equal(loop(*on_device).cpu(), loop(x, y))
+    assert counts("peak_bytes") - before < 50 * MEGABYTE
+
+
 def test_a_steady_step_asks_the_system_for_nothing():
     weight = whole(200, 200).to("xla")
     for step in range(10):

@@ -1,22 +1,92 @@
-"""Keeps the state of an optimizer sound when one of its steps fails."""
+"""Makes an optimizer's step stand or fall as a whole with its gradients.
 
-from typing import Any
+Eager raises at a bad batch and never reaches the step. Here the error comes later, so the step is
+recorded under a guard, which skips even those of its ops that read no gradient.
+"""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim import Optimizer
 
 from tarry._native import native
+from tarry._patches.tools import Function, replaces
+
+if TYPE_CHECKING:
+    from tarry._C import Guard
+
+# The guard of an optimizer's last step, if that step gave some parameter its first state.
+_first_steps: "weakref.WeakKeyDictionary[Optimizer, Guard]" = weakref.WeakKeyDictionary()
 
 
 def apply() -> None:
-    register_optimizer_step_pre_hook(_drop_lost_state)
+    # PyTorch wraps a class's `step` when its first instance is made. Its hooks would not do, as
+    # none of them is called if the step raises.
+    @replaces(Optimizer, "_patch_step_function")
+    def wrap_step(original: Function, self: Optimizer) -> None:
+        original(self)
+        kind: Any = type(self)
+        if not hasattr(kind.step, "guarded"):
+            kind.step = _guarded(kind.step)
+            kind.step.guarded = True
 
 
-def _drop_lost_state(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """A first step that fails leaves moments without values. Eager would never have made them."""
-    if torch.compiler.is_compiling() or not native.has_failed():
+def _guarded(step: Function) -> Function:
+    @functools.wraps(step)
+    def guarded_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or not native.has_started():
+            return step(self, *args, **kwargs)
+        _drop_poisoned_state(self)
+        known = len(self.state)
+        outer = native.set_guard(None)
+        try:
+            # A closure makes the gradients, so the guard has to wait for it.
+            if args and callable(args[0]):
+                args = _then_guard(self, args[0]), *args[1:]
+            elif callable(kwargs.get("closure")):
+                kwargs["closure"] = _then_guard(self, kwargs["closure"])
+            else:
+                native.set_guard(outer)
+                _guard(self)
+            return step(self, *args, **kwargs)
+        finally:
+            guard = native.set_guard(outer)
+            if guard is not None and len(self.state) > known:
+                _first_steps[self] = guard
+
+    return guarded_step
+
+
+def _guard(optimizer: Optimizer) -> None:
+    groups = (group["params"] for group in optimizer.param_groups)
+    native.set_guard(native.guard_gradients(itertools.chain.from_iterable(groups)))
+
+
+def _then_guard(optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(closure)
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        native.set_guard(None)
+        loss = closure(*args, **kwargs)
+        _guard(optimizer)
+        return loss
+
+    return evaluate
+
+
+def _drop_poisoned_state(optimizer: Optimizer) -> None:
+    """A first step that fails leaves moments without values. Eager would never have made them.
+
+    Python would build the next step on them, so that one waits to learn how the first has ended.
+    """
+    if _first_steps and optimizer in _first_steps:
+        _first_steps.pop(optimizer).wait()
+    if not native.has_failed():
         return
     for parameter, state in list(optimizer.state.items()):
         values = state.values() if isinstance(state, dict) else ()
-        if any(type(value) is torch.Tensor and native.is_lost(value) for value in values):
+        if any(type(value) is torch.Tensor and native.is_poisoned(value) for value in values):
             del optimizer.state[parameter]

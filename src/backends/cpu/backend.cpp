@@ -1,7 +1,6 @@
 #include "backends/cpu/backend.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iostream>
 
 #include "backends/cpu/arena.h"
@@ -37,6 +36,10 @@ class CpuExecutable : public runtime::Executable {
   CpuExecutable(Plan plan, const ir::Graph& graph)
       : plan(std::move(plan)), deliveries(this->plan, graph) {
     find_lifetimes();
+    for (ir::NodeId id = 0; id < graph.size(); ++id) {
+      const ir::Node& node = graph[id];
+      if (node.condition != 0) conditional_writes[id] = {node.record, graph[node.buffer].index};
+    }
   }
 
   std::unique_ptr<runtime::Binding> bind(std::span<const int64_t> replayed,
@@ -44,6 +47,7 @@ class CpuExecutable : public runtime::Executable {
 
   const Plan plan;
   const Deliveries deliveries;
+  std::unordered_map<ir::NodeId, std::pair<int, int64_t>> conditional_writes;  // record and slot
   int64_t kernels = 0;
 
  private:
@@ -78,7 +82,7 @@ class CpuBinding : public runtime::Binding {
  public:
   explicit CpuBinding(const CpuExecutable& executable) : executable_(executable) {}
 
-  void run(const runtime::Trace& trace, runtime::Damage& damage,
+  void run(const runtime::Trace& trace, runtime::Propagation& propagation,
            const runtime::Signals& signals) const override {
     const Plan& plan = executable_.plan;
 
@@ -100,7 +104,7 @@ class CpuBinding : public runtime::Binding {
     storages[kNullStorage] = nullptr;
     storages[kScalarStorage] = reinterpret_cast<char*>(const_cast<int64_t*>(trace.scalars.data()));
     const Context context{numbers.data(), storages.data(), arena.data() + arena_bytes,
-                          threads,        trace,           damage};
+                          threads,        trace,           propagation};
     runtime::stats().kernels_launched += executable_.kernels;
     const bool timed =
         runtime::RunNote::current() != nullptr || runtime::dumps(runtime::kDumpTimes);
@@ -108,10 +112,10 @@ class CpuBinding : public runtime::Binding {
     Deliveries::Request request;
     for (const auto& step : plan.steps) {
       const auto index = static_cast<int>(&step - plan.steps.data());
-      if (!damage.any()) executable_.deliveries.serve(request, index, trace, signals);
+      if (!propagation.any()) executable_.deliveries.serve(request, index, trace, signals);
       if (signals.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
-      if (damage.any()) {
-        run_after_failure(*step, context);
+      if (propagation.any()) {
+        for (const Step* part : step->parts()) run_after_failure(*part, context);
       } else if (timed) {
         run_timed(*step, index, context);
       } else {
@@ -125,19 +129,22 @@ class CpuBinding : public runtime::Binding {
   int threads = 1;
 
  private:
-  // A kernel may hold spoilt and sound results at once. It is safe on any data, so it runs, and
-  // the buffers that it should not have changed are put back.
-  static void run_after_failure(const Step& step, const Context& context) {
-    std::vector<std::pair<runtime::Buffer*, Block>> saved;
+  // A kernel may hold results of skipped ops and of sound ones at once. It is safe on any data, so
+  // it runs, and the buffers that it should not have changed are put back. Their copies are not
+  // device memory, whose limit must not stop a program half way.
+  void run_after_failure(const Step& step, const Context& context) const {
+    std::vector<std::pair<char*, std::vector<char>>> saved;
     for (ir::NodeId update : step.updates) {
-      runtime::Buffer* buffer = context.damage.endangered_by(update);
-      if (buffer == nullptr) continue;
-      saved.emplace_back(buffer, allocate(buffer->bytes));
-      std::memcpy(saved.back().second.data(), buffer->memory.data(), buffer->bytes);
+      const auto write = executable_.conditional_writes.find(update);
+      if (write == executable_.conditional_writes.end()) continue;
+      const auto [record, slot] = write->second;
+      if (!context.propagation.skips(context.trace.records[record])) continue;
+      const runtime::Buffer& buffer = *context.trace.slots[slot].buffer;
+      char* const data = buffer.memory.data();
+      saved.emplace_back(data, std::vector(data, data + buffer.bytes));
     }
     step.run(context);
-    for (const auto& [buffer, copy] : saved)
-      std::memcpy(buffer->memory.data(), copy.data(), buffer->bytes);
+    for (const auto& [data, copy] : saved) std::ranges::copy(copy, data);
   }
 
   static void run_timed(const Step& step, int index, const Context& context) {

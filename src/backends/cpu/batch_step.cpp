@@ -60,8 +60,14 @@ void BatchStep::run(const Context& context) const {
       [&](int64_t i, int thread) {
         if (!members_[i]->is_small(context.numbers)) return;
         members_[i]->run({context.numbers, context.storages, context.scratch + thread * scratch, 1,
-                          context.trace, context.damage});
+                          context.trace, context.propagation});
       });
+}
+
+std::vector<const Step*> BatchStep::parts() const {
+  std::vector<const Step*> parts(members_.size());
+  std::ranges::transform(members_, parts.begin(), &std::unique_ptr<LoopStep>::get);
+  return parts;
 }
 
 std::string BatchStep::describe(const int64_t* numbers) const {

@@ -17,6 +17,7 @@ class BatchStep : public Step {
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override;
   void run(const Context& context) const override;
   std::string describe(const int64_t* numbers) const override;
+  std::vector<const Step*> parts() const override;
 
  private:
   int64_t small_scratch_bytes(const int64_t* numbers) const;

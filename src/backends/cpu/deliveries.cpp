@@ -5,14 +5,14 @@
 
 namespace tarry::cpu {
 
-// A kernel may run before a check on its inputs, so an output also waits for all earlier checks.
+// A kernel may run before a check on its inputs, so an output waits for all that may fail earlier.
 Deliveries::Deliveries(const Plan& plan, const ir::Graph& graph) {
   std::unordered_map<int64_t, int> written;
   std::vector<int> checked(graph.size());
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     const Step& step = *plan.steps[index];
     for (int storage : step.writes) written[plan.storages[storage].slot] = index + 1;
-    if (step.check() != ir::kNone) checked[step.check()] = index + 1;
+    if (step.verdict() != ir::kNone) checked[step.verdict()] = index + 1;
   }
   for (size_t id = 1; id < checked.size(); ++id)
     checked[id] = std::max(checked[id], checked[id - 1]);
@@ -30,7 +30,7 @@ void Deliveries::serve(Request& request, int steps, const runtime::Trace& trace,
   if (std::exchange(request.buffer, wanted) != wanted) {
     const auto found = std::ranges::find(
         due_, wanted, [&](const auto& due) { return trace.slots[due.first].buffer.get(); });
-    request.due = found == due_.end() ? kNever : found->second;
+    request.due = found == due_.end() || !trace.slots[found->first].final ? kNever : found->second;
   }
   if (steps < request.due) return;
   request.due = kNever;

@@ -40,7 +40,7 @@ struct Context {
   char* scratch;  // as large as any step asked for
   int threads;
   const runtime::Trace& trace;
-  runtime::Damage& damage;
+  runtime::Propagation& propagation;
 };
 
 // An Access with its numbers filled in. Strides count elements.
@@ -85,8 +85,10 @@ class Step {
   virtual std::string describe(const int64_t* numbers) const = 0;
   // Whether it counts in `kernels_launched`.
   virtual bool is_kernel() const { return true; }
-  // The Check whose verdict it gives, if any.
-  virtual ir::NodeId check() const { return ir::kNone; }
+  // The Check or Call whose verdict it gives, if any.
+  virtual ir::NodeId verdict() const { return ir::kNone; }
+  // Steps that do the same when they run one after another.
+  virtual std::vector<const Step*> parts() const { return {this}; }
 
   // For a step that runs another as a part of itself.
   void absorb(const Step& part);

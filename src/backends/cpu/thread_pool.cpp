@@ -130,6 +130,7 @@ class Pool {
 };
 
 Pool* pool = nullptr;
+std::atomic<int> cores = 0;
 const std::atomic<int>* spared_unless = nullptr;
 
 int64_t cpu_quota() {
@@ -144,23 +145,21 @@ int64_t cpu_quota() {
 }  // namespace
 
 int available_cores() {
-  static const int cores = [] {
-    cpu_set_t allowed;
-    const int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                              ? CPU_COUNT(&allowed)
-                              : std::thread::hardware_concurrency();
-    return static_cast<int>(std::clamp<int64_t>(count, 1, cpu_quota()));
-  }();
-  return cores;
+  // A forked child has none of the helpers, and is often given cores of its own.
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { pool = nullptr, cores = 0; });
+  if (cores != 0) return cores;
+  cpu_set_t allowed;
+  const int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                            ? CPU_COUNT(&allowed)
+                            : std::thread::hardware_concurrency();
+  return cores = static_cast<int>(std::clamp<int64_t>(count, 1, cpu_quota()));
 }
 
 void spare_a_core(const std::atomic<int>* waiters) { spared_unless = waiters; }
 
 void run_tasks(int64_t tasks, int threads, void (*run)(const void*, int64_t, int),
                const void* body) {
-  // A forked child has none of the helpers, so it starts a pool of its own.
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
   if (pool == nullptr) pool = new Pool();
   for (int64_t task = 0; task < tasks; ++task) {
     const int spared = spared_unless != nullptr && *spared_unless == 0 ? 1 : 0;

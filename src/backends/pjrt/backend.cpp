@@ -12,7 +12,7 @@ namespace {
 
 using ir::NodeId;
 using runtime::Buffer;
-using runtime::Damage;
+using runtime::Propagation;
 using runtime::Trace;
 
 struct PjrtExecutable : runtime::Executable {
@@ -37,12 +37,12 @@ struct Stage {
 class Run {
  public:
   Run(const PjrtExecutable& executable, std::span<const int64_t> replayed, const Trace& trace,
-      Damage& damage)
+      Propagation& propagation)
       : client_(executable.client),
         split_(executable.split),
         replayed_(replayed),
         trace_(trace),
-        damage_(damage),
+        propagation_(propagation),
         device_(trace.slots.empty() ? 0 : trace.slots[0].buffer->device) {}
 
   void on_device(const Interface& interface, const Loaded& code) {
@@ -65,30 +65,30 @@ class Run {
     if (!interface.checks.empty()) report(interface.checks, results.back());
     for (size_t i = 0; i < interface.outputs.size(); ++i) {
       const Port& port = interface.outputs[i];
-      const auto is_endangered = [&](NodeId id) { return damage_.endangered_by(id) != nullptr; };
-      const bool spoilt = !port.updates.empty() && std::ranges::all_of(port.updates, is_endangered);
-      if (spoilt && !port.in_place) continue;
+      note_write(port.cell);
       transfers.adopt(cell(port), std::move(results[i]), port.dtype, port.count);
     }
   }
 
   void on_host(NodeId call) {
-    // A library kernel need not be safe on garbage.
-    if (damage_.spoils(call)) return;
     const ir::Graph& graph = split_.graph;
     const runtime::Record& record = trace_.records[graph[call].index];
+    // A library kernel need not be safe on garbage.
+    if (propagation_.skips(record)) return record.signature->skip();
     std::vector<char*> addresses;
     for (const ir::Value& input : graph[call].inputs) {
       const NodeId id = split_.cell_of(input.node);
       Buffer& buffer = cell(id, graph[id].shape[0].in(replayed_));
-      runtime::bring_to_host(buffer, record.signature->operands[addresses.size()].written);
+      const bool written = record.signature->operands[addresses.size()].written;
+      runtime::bring_to_host(buffer, written);
+      if (written) note_write(id);
       addresses.push_back(buffer.memory.data());
     }
     try {
       record.signature->call(addresses, trace_.operands.data() + record.first_operand,
                              trace_.scalars.data() + record.first_scalar, trace_.threads);
     } catch (...) {
-      damage_.fail(call, std::current_exception());
+      propagation_.fail(record, std::current_exception());
     }
   }
 
@@ -96,7 +96,14 @@ class Run {
     for (NodeId id : cells) temporaries_.erase(id);
   }
 
+  bool has_overwritten = false;  // a buffer that had contents before the program
+
  private:
+  void note_write(NodeId cell) {
+    const int64_t slot = split_.slot_of(cell);
+    has_overwritten = has_overwritten || (slot >= 0 && trace_.slots[slot].defined);
+  }
+
   Buffer& cell(NodeId id, int64_t bytes) {
     if (const int64_t slot = split_.slot_of(id); slot >= 0) return *trace_.slots[slot].buffer;
     return temporaries_.try_emplace(id, bytes, device_).first->second;
@@ -110,7 +117,9 @@ class Run {
     for (size_t i = 0; i < checks.size(); ++i) {
       if (offenders[i] == ir::kPassed) continue;
       const ir::Node& node = split_.graph[checks[i]];
-      damage_.fail_check(checks[i], node.index, offenders[i], node.params[0].in(replayed_));
+      propagation_.fail(trace_.records[node.record],
+                        runtime::error_of(split_.graph.checks[node.index], offenders[i],
+                                          node.params[0].in(replayed_)));
     }
   }
 
@@ -118,7 +127,7 @@ class Run {
   const SplitGraph& split_;
   std::span<const int64_t> replayed_;
   const Trace& trace_;
-  Damage& damage_;
+  Propagation& propagation_;
   const int device_;
   std::unordered_map<NodeId, Buffer> temporaries_;
 };
@@ -131,7 +140,8 @@ class PjrtBinding : public runtime::Binding {
         replayed_(replayed.begin(), replayed.end()),
         stages_(split_.segments.size()) {}
 
-  void run(const Trace& trace, Damage& damage, const runtime::Signals& signals) const override {
+  void run(const Trace& trace, Propagation& propagation,
+           const runtime::Signals& signals) const override {
     const auto check_cancelled = [&] {
       if (signals.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
     };
@@ -139,27 +149,34 @@ class PjrtBinding : public runtime::Binding {
     std::vector<std::shared_ptr<const Loaded>> code;
     for (size_t i = 0; i < stages_.size(); ++i) {
       check_cancelled();
-      code.push_back(prepare(i, trace, damage));
+      code.push_back(prepare(i, trace, propagation));
     }
-    Run run(executable_, replayed_, trace, damage);
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      check_cancelled();
-      if (damage.any()) code[i] = prepare(i, trace, damage);
-      if (code[i]) run.on_device(stages_[i]->interface, *code[i]);
-      const Segment& segment = split_.segments[i];
-      if (segment.end < split_.graph.size()) run.on_host(segment.end);
-      run.forget(segment.expiring);
+    Run run(executable_, replayed_, trace, propagation);
+    try {
+      for (size_t i = 0; i < stages_.size(); ++i) {
+        check_cancelled();
+        if (propagation.any()) code[i] = prepare(i, trace, propagation);
+        if (code[i]) run.on_device(stages_[i]->interface, *code[i]);
+        const Segment& segment = split_.segments[i];
+        if (segment.end < split_.graph.size()) run.on_host(segment.end);
+        run.forget(segment.expiring);
+      }
+    } catch (runtime::OutOfMemory& error) {
+      error.harmless = !run.has_overwritten;
+      throw;
     }
   }
 
  private:
   // Null if the segment has nothing to do.
-  std::shared_ptr<const Loaded> prepare(size_t i, const Trace& trace, const Damage& damage) const {
+  std::shared_ptr<const Loaded> prepare(size_t i, const Trace& trace,
+                                        const Propagation& propagation) const {
     const Segment& segment = split_.segments[i];
     Variant variant = Variant::of(split_, segment, trace.scalars);
-    for (NodeId id = segment.begin; damage.any() && id < segment.end; ++id) {
-      const bool writes = split_.graph[id].op == ir::Op::Update;
-      if (writes && damage.endangered_by(id) != nullptr) variant.skipped.push_back(id);
+    for (NodeId id = segment.begin; propagation.any() && id < segment.end; ++id) {
+      const ir::Node& node = split_.graph[id];
+      if (node.condition != 0 && propagation.skips(trace.records[node.record]))
+        variant.skipped.push_back(id);
     }
     std::optional<Stage>& stage = stages_[i];
     if (stage && stage->variant == variant) {

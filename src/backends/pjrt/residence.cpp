@@ -41,7 +41,7 @@ Transfers::~Transfers() {
 }
 
 PJRT_Buffer* Transfers::resident(Buffer& buffer, ir::DType dtype, int64_t count) {
-  const std::lock_guard lock(runtime::residence_mutex());
+  const std::lock_guard lock(mutex_of(runtime::Rank::Residence));
   const auto* old = static_cast<const Resident*>(buffer.remote.get());
   if (old != nullptr && old->dtype == dtype && old->device == device_) return old->array.get();
   Array array =
@@ -68,7 +68,7 @@ PJRT_Buffer* Transfers::temporary(std::span<const int64_t> words, ir::DType dtyp
 }
 
 void Transfers::adopt(Buffer& buffer, Array array, ir::DType dtype, int64_t count) const {
-  const std::lock_guard lock(runtime::residence_mutex());
+  const std::lock_guard lock(mutex_of(runtime::Rank::Residence));
   buffer.remote.reset();  // first, so that the peak does not count a donated array twice
   buffer.remote = std::make_unique<Resident>(client_, std::move(array), dtype, count, device_);
   buffer.mirrored = false;

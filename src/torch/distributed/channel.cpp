@@ -142,7 +142,7 @@ class Half : public runtime::Signature {
     name = which == Call::Starts ? "start of a collective" : "end of a collective";
     for (size_t i = 0; i < outputs + inputs; ++i)
       operands.push_back({ir::DType::Opaque, {}, {}, i < outputs});
-    operands.push_back({ir::DType::Opaque, {}, {}, true});
+    operands.push_back({ir::DType::Opaque, {}, {}, true, false, 1});
     structure = {-static_cast<int64_t>(which), static_cast<int64_t>(outputs),
                  static_cast<int64_t>(inputs)};
     form = runtime::WordsHash()(structure);
@@ -150,7 +150,9 @@ class Half : public runtime::Signature {
     id = -(structure[1] << 32 | structure[2] << 2 | -structure[0]);
     work = runtime::kEndlessWork;
   }
-  ~Half() override {
+  ~Half() override { Half::skip(); }
+
+  void skip() const override {
     if (background == Call::Starts) exchange_->end_unless_started();
   }
 

@@ -117,9 +117,9 @@ Results col2im(const Args& a) {
 }
 
 // (self, dim, index, ...), with one index for each slice of `values` along that axis.
-Value scatter_slices(const Args& a, Value values, Combine combine, bool wraps,
+Value scatter_slices(const Args& a, const Place& result, Value values, Combine combine, bool wraps,
                      const std::string& op, CheckInfo::Error error = CheckInfo::Error::Index) {
-  const Place result = copy_of_self(a), place = at_least_1d(result);
+  const Place place = at_least_1d(result);
   const int axis = a.axis(1, place.rank());
   Value index = at_least_1d(a.indices(2));
   Shape shape = place.shape();
@@ -137,22 +137,27 @@ Value scatter_slices(const Args& a, Value values, Combine combine, bool wraps,
 
 Results index_add(const Args& a) {
   require(a.dtype(3) == a.dtype(0));
-  // Along the first or last axis, eager hands the work to scatter_add, and so raises its error.
+  // Eager hands some cases to scatter_add, which has another error and sums half types in float32.
   const int rank = static_cast<int>(a.shape(0).size());
-  const bool scatters = rank > 1 && a.axis(1, rank) % (rank - 1) == 0 && a.dtype(2) == DType::I64;
-  return scatter_slices(a, cast(widen(a.tensor(3)) * widen(a.scalar(4, a.dtype(0))), a.dtype(0)),
-                        Combine::Sum, false, "index_add",
-                        scatters ? CheckInfo::Error::Runtime : CheckInfo::Error::Index);
+  const bool scatters =
+      rank > 1 && a.axis(1, rank) % (rank - 1) == 0 && a.dtype(2) == DType::I64 && a.equals(4, 1);
+  const DType dtype = a.dtype(0);
+  return cast(scatter_slices(a, scatters ? wide_copy_of_self(a) : copy_of_self(a),
+                             cast(widen(a.tensor(3)) * widen(a.scalar(4, dtype)), dtype),
+                             Combine::Sum, false, "index_add",
+                             scatters ? CheckInfo::Error::Runtime : CheckInfo::Error::Index),
+              dtype);
 }
 
 Results index_copy(const Args& a) {
   require(a.dtype(3) == a.dtype(0) && a.dtype(2) == DType::I64);
-  return scatter_slices(a, a.tensor(3), Combine::Assign, false, "index_copy");
+  return scatter_slices(a, copy_of_self(a), a.tensor(3), Combine::Assign, false, "index_copy");
 }
 
 Results index_fill(const Args& a) {
   require(a.dtype(2) == DType::I64);
-  return scatter_slices(a, a.scalar(3, a.dtype(0)), Combine::Assign, true, "index_fill");
+  return scatter_slices(a, copy_of_self(a), a.scalar(3, a.dtype(0)), Combine::Assign, true,
+                        "index_fill");
 }
 
 // `x[mask] = scalar`, with one mask among full slices, needs no positions.
@@ -226,7 +231,7 @@ const Table kTable = {
     {"scatter_reduce.two", scatter_reduce},
     {"masked_scatter_", masked_scatter},
     {"col2im", col2im},
-    {"index_add", index_add},
+    {"index_add", index_add, kWatching},
     {"index_copy", index_copy},
     {"index_fill_.int_Scalar index_fill_.int_Tensor", index_fill},
     {"_index_put_impl_", index_put},

@@ -52,9 +52,12 @@ class DenseStep : public ConvolutionStep {
     const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
     Product product{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
                     filters.columns,  filters.rows(),       false,  epilogue(context)};
-    if (winograd::pays(g) && !filters.has_idle_tap()) {
-      return winograd::convolve(product, patches, rearranged(context, filters, Form::Spread),
-                                context.threads, context.scratch, own_bytes(g));
+    if (winograd::is_chosen(g)) {
+      const float* spread = rearranged(context, filters, Form::Spread);
+      if (!winograd::is_masked(spread, filters.channels, filters.columns)) {
+        return winograd::convolve(product, patches, spread, context.threads, context.scratch,
+                                  own_bytes(g));
+      }
     }
     product.b = packed(context, filters, patches);
     multiply_patches(context, patches, std::move(product));
@@ -182,7 +185,7 @@ class WeightGradient : public ConvolutionStep {
                      g.patch(),
                      pixels.size()};
     };
-    if (!winograd::pays(g) ||
+    if (!winograd::is_chosen(g) ||
         !winograd::weight_gradient(patches, grad, sums, count, context.threads, context.scratch,
                                    own_bytes(g))) {
       multiply_all(count, product, context.threads, context.scratch);

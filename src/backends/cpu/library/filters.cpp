@@ -87,17 +87,4 @@ void Filters::pack(float* panels, int threads) const {
   });
 }
 
-bool Filters::has_idle_tap() const {
-  const auto is_zero = [&](int64_t tap, int64_t channel) {
-    float value = 0;
-    simd().copy(from(tap, channel, 0, 0), 1, 1, &value, 0, false);
-    return value == 0;
-  };
-  return std::ranges::any_of(order, [&](int64_t tap) {
-    int64_t channel = 0;
-    while (channel < channels && is_zero(tap, channel)) ++channel;
-    return channel == channels;
-  });
-}
-
 }  // namespace tarry::cpu

@@ -20,9 +20,6 @@ class Filters : public Source {
   using Visit = std::function<void(int64_t channel, Range taps, Range columns, const float* rows)>;
   void for_each_channel(int threads, const Visit& visit) const;
 
-  // Whether the first filter has nothing but zeros at some tap, as those of a masked layer have.
-  bool has_idle_tap() const;
-
   const View weight;
   const int column_axis;
   const std::vector<int64_t> order;

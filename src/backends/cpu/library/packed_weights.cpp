@@ -15,7 +15,7 @@ struct Copies;
 
 // Buffers are dropped on any thread.
 struct Registry {
-  std::mutex mutex;
+  std::mutex& mutex = mutex_of(runtime::Rank::PackedWeights);
   std::unordered_set<Copies*> all;
   int64_t bytes = 0;
 };

@@ -15,10 +15,10 @@ class CallStep : public Step {
   explicit CallStep(const LibraryCall& call) : node_(call.id), record_(call.node.index) {}
 
   void run(const Context& context) const override {
-    // A library kernel need not be safe on garbage.
-    if (context.damage.spoils(node_)) return;
     const runtime::Trace& trace = context.trace;
     const runtime::Record& record = trace.records[record_];
+    // A library kernel need not be safe on garbage.
+    if (context.propagation.skips(record)) return record.signature->skip();
     std::vector<char*> buffers;
     buffers.reserve(reads.size());
     for (int storage : reads) buffers.push_back(context.storages[storage]);
@@ -26,13 +26,14 @@ class CallStep : public Step {
       record.signature->call(buffers, trace.operands.data() + record.first_operand,
                              trace.scalars.data() + record.first_scalar, trace.threads);
     } catch (...) {
-      context.damage.fail(node_, std::current_exception());
+      context.propagation.fail(record, std::current_exception());
     }
   }
 
   std::string describe(const int64_t*) const override {
     return "call of record " + std::to_string(record_);
   }
+  ir::NodeId verdict() const override { return node_; }
   bool is_kernel() const override { return false; }
 
  private:
@@ -44,23 +45,26 @@ class CheckStep : public Step {
  public:
   explicit CheckStep(const LibraryCall& call)
       : node_(call.id),
-        check_(call.node.index),
+        record_(call.node.record),
+        check_(call.graph.checks[call.node.index]),
         offender_(call.input(0)),
         bound_(call.numbers.add(call.node.params)) {}
 
   void run(const Context& context) const override {
     const int64_t offender = *reinterpret_cast<const int64_t*>(offender_.view(context).data);
-    if (offender != ir::kPassed)
-      context.damage.fail_check(node_, check_, offender, context.numbers[bound_]);
+    if (offender == ir::kPassed) return;
+    context.propagation.fail(context.trace.records[record_],
+                             runtime::error_of(check_, offender, context.numbers[bound_]));
   }
 
   std::string describe(const int64_t*) const override { return "check"; }
-  ir::NodeId check() const override { return node_; }
+  ir::NodeId verdict() const override { return node_; }
   bool is_kernel() const override { return false; }
 
  private:
   ir::NodeId node_;
-  int64_t check_;
+  int record_;
+  ir::CheckInfo check_;
   Array offender_;
   int bound_;
 };

@@ -9,6 +9,7 @@
 namespace tarry::cpu {
 
 struct LibraryCall {
+  const ir::Graph& graph;
   ir::NodeId id;
   const ir::Node& node;
   Numbers& numbers;

@@ -3,10 +3,15 @@
 #include <algorithm>
 #include <atomic>
 
+#include "runtime/settings.h"
+
 namespace tarry::cpu::winograd {
 namespace {
 
 constexpr int kPoints = 16;
+// Random weights, and those that were stored in float16, are zero far more seldom than this. One
+// tap of one filter is zero more often, up to 7,000 filters.
+constexpr int64_t kWeightsPerChanceZero = 1 << 16;
 // Tiles and channels that are worked on together, for the sake of the L2 cache.
 constexpr int64_t kMostTiles = 60, kGroup = kWidestPanel, kWideGroup = 2 * kGroup;
 
@@ -97,6 +102,11 @@ Planes filter_planes(const float* spread, int64_t channels, int64_t column) {
           width};
 }
 
+// Spread filters end in a gap, whose last float says whether they are masked.
+int64_t mask_flag_at(int64_t channels, int64_t columns) {
+  return filter_bytes(channels, columns) / 4 - 1;
+}
+
 // False if some result is not finite.
 bool convolve_tiles(const Tiles& input, const Tiles& output, const float* spread, Range tiles,
                     Range columns, float* workspace) {
@@ -179,6 +189,8 @@ bool pays(const Geometry& g) {
   return kPoints * (tiles * (1 + changes_of_basis) + 10) < 9.0 * g.out_pixels();
 }
 
+bool is_chosen(const Geometry& g) { return pays(g) && runtime::settings().winograd.number() != 0; }
+
 int64_t workspace_bytes(const Geometry& g) {
   const int64_t ld = padded(std::max({g.in_channels, g.out_channels, kWideGroup}));
   const int64_t floats = ld + kGroup * padded(kMostTiles) + Planes::floats(kMostTiles, ld) +
@@ -193,13 +205,25 @@ int64_t filter_bytes(int64_t channels, int64_t columns) {
 void spread(const Filters& filters, float* to, int threads) {
   // The input's gradient meets the taps in reverse.
   const bool reversed = filters.column_axis == 1;
+  std::atomic<int64_t> zeros = 0;
   filters.for_each_channel(threads, [&](int64_t channel, Range, Range panel, const float* rows) {
     Square square{.channels = round_up(panel.size(), simd().lanes)};
-    for (int tap = 0; tap < 9; ++tap)
-      square.from[reversed ? 8 - tap : tap] = rows + tap * simd().panel_width;
+    int found = 0;
+    for (int tap = 0; tap < 9; ++tap) {
+      const float* row = rows + tap * simd().panel_width;
+      square.from[reversed ? 8 - tap : tap] = row;
+      for (int64_t column = 0; column < panel.size(); ++column) found += row[column] == 0 ? 1 : 0;
+    }
+    if (found > 0) zeros += found;
     filter_planes(to, filters.channels, panel.begin).point_to(channel, square.to);
     simd().spread_filter(square);
   });
+  const bool masked = zeros > filters.rows() * filters.columns / kWeightsPerChanceZero;
+  to[mask_flag_at(filters.channels, filters.columns)] = masked ? 1 : 0;
+}
+
+bool is_masked(const float* spread, int64_t channels, int64_t columns) {
+  return spread[mask_flag_at(channels, columns)] != 0;
 }
 
 void convolve(const Product& product, const Patches& patches, const float* spread, int threads,

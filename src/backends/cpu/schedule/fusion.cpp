@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/loop_step.h"
+#include "ir/passes.h"
 
 namespace tarry::cpu {
 namespace {
@@ -17,7 +18,7 @@ constexpr size_t kMostMembers = 192;
 // More streams than this defeat the prefetcher and the cache's ways.
 constexpr size_t kMostArrays = 24;
 constexpr NodeId kNearby = 256;
-constexpr int kMostSiblings = 8;
+constexpr int kMostSiblings = 8, kMostWaiting = 2;
 // A single row beyond this length is better divided between threads.
 constexpr int64_t kLongestLoneRow = 32768;
 
@@ -108,7 +109,7 @@ bool Fusion::admit(std::optional<Member> member) {
   if (index > 0 && member->operands > kMostOperands) return false;
   homes_.state[member->id] = State::Open;
   group_.members.push_back(*std::move(member));
-  if (node.check != kNone && !homes_.is_done(node.check)) return block_on(node.check);
+  if (const NodeId awaited = homes_.awaited_by(node); awaited != kNone) return block_on(awaited);
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     if (!admit_input(index, input)) return block_on(node.inputs[input].node);
   }
@@ -253,16 +254,14 @@ bool Fusion::push(NodeId id) {
          std::ranges::all_of(homes_.uses.users[id], [&](NodeId user) { return push(user); });
 }
 
-// Computing a value long before its time takes memory, unless it has a buffer waiting or is small.
-bool Fusion::is_worth_hoisting(NodeId id) const {
-  const NodeId root = homes_.uses.root[id];
+// Computing a value before its time takes memory, unless it has a buffer waiting or is a reduction.
+bool Fusion::takes_memory(NodeId root) const {
   const auto has_buffer = [&](NodeId write) {
     return graph_[write].op == Op::Update &&
            graph_[graph_[write].buffer].index != ir::kScratchBuffer;
   };
-  return root - group_.members[0].id < kNearby || graph_[root].op == Op::Reduce ||
-         has_buffer(root) ||
-         (is_mapped(graph_[root]) && std::ranges::any_of(homes_.uses.users[root], has_buffer));
+  return graph_[root].op != Op::Reduce && !has_buffer(root) &&
+         !(is_mapped(graph_[root]) && std::ranges::any_of(homes_.uses.users[root], has_buffer));
 }
 
 void Fusion::add_candidates(const Member& member, std::set<NodeId>& candidates) const {
@@ -298,19 +297,30 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
   };
   const auto is_ready = [&](NodeId id) {
     return id != kNone && is_mapped(graph_[id]) && homes_.state[id] == State::Pending &&
-           homes_.uses.root[id] == id && graph_[id].check == kNone &&
+           homes_.uses.root[id] == id &&
            std::ranges::all_of(graph_[id].inputs,
                                [&](const ir::Value& x) { return homes_.is_done(x.node); });
   };
+  const NodeId seed = group_.members[0].id;
+  int waiting = 0;  // values that are made here, and needed only after some library node
+  ir::Int waiting_bytes = 0;
   std::set<NodeId> candidates;
   for (size_t seen = 0; true;) {
     while (seen < group_.members.size()) add_candidates(group_.members[seen++], candidates);
     if (candidates.empty()) return;
     const NodeId id = candidates.extract(candidates.begin()).value();
-    if (homes_.state[id] != State::Pending || !is_worth_hoisting(id)) continue;
+    if (homes_.state[id] != State::Pending) continue;
+    const NodeId root = homes_.uses.root[id];
+    const bool costs = takes_memory(root);
+    if (costs && root - seed >= kNearby) continue;
+    // The rounds of a loop over one array must not all make their temporaries at once.
+    const bool waits = costs && is_mapped(graph_[root]) && homes_.uses.next_library[seed] < root;
+    const ir::Int bytes = waits ? ir::numel(graph_[root].shape) * size_of(graph_[root].dtype) : 0;
+    if (waits && waiting >= kMostWaiting && waiting_bytes + bytes > ir::kMostAddedBytes) continue;
     // What is in the way may be some small thing, such as the cast of a bias.
     while (!attempt([&] { return push(id) && fits(); }) && is_ready(blocker_))
       schedule_alone(blocker_);
+    if (waits && homes_.state[id] == State::Open) ++waiting, waiting_bytes += bytes;
   }
 }
 

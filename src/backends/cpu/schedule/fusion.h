@@ -31,7 +31,7 @@ class Fusion {
   bool may_overwrite(size_t member);
   bool push(ir::NodeId id);
   std::optional<Member> anchor(ir::NodeId id);
-  bool is_worth_hoisting(ir::NodeId id) const;
+  bool takes_memory(ir::NodeId root) const;
   void order_loops();
   void classify(size_t member);
   bool rows_are_one_loop();

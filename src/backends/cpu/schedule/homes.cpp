@@ -30,6 +30,13 @@ NodeId Homes::append(ir::Node node) {
   return id;
 }
 
+NodeId Homes::awaited_by(const ir::Node& node) {
+  for (; next_fallible_ <= node.after; ++next_fallible_) {
+    if (graph[next_fallible_].may_fail() && !is_done(next_fallible_)) return next_fallible_;
+  }
+  return kNone;
+}
+
 int Homes::new_storage(NodeId id) {
   const ir::Node& node = graph[id];
   const bool buffer = node.op == Op::Buffer;
@@ -121,7 +128,10 @@ std::optional<Access> Homes::home_through(NodeId update) {
   if (node.op != Op::Update || is_scatter(node) || !takes_all(graph, node.inputs[1]))
     return std::nullopt;
   const NodeId value = node.inputs[1].node;
-  if (uses.overwriter[update] != kNone && uses.users[value].size() > 1) return std::nullopt;
+  // Other ops may need the value although the one that stores it is skipped.
+  const bool may_be_lost = uses.overwriter[update] != kNone ||
+                           (node.condition != 0 && graph[value].record != node.record);
+  if (may_be_lost && uses.users[value].size() > 1) return std::nullopt;
   Access home = resolve(node.inputs[0]);
   home.window = ir::permuted(home.window, ir::stride_order(node.inputs[1].window));
   return home;
@@ -130,7 +140,7 @@ std::optional<Access> Homes::home_through(NodeId update) {
 Access Homes::place_result(NodeId id, const std::vector<int>& busy, std::vector<NodeId>& updates) {
   const ir::Window rows = ir::row_major(graph[id].shape);
   for (NodeId update : uses.users[id]) {
-    if (graph[update].op != Op::Update ||
+    if (graph[update].op != Op::Update || awaited_by(graph[update]) != kNone ||
         (!graph[update].whole && is_unplaced(graph[update].inputs[0])))
       continue;
     std::optional<Access> home = home_through(update);

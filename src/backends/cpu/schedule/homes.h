@@ -15,6 +15,8 @@ class Homes {
 
   ir::NodeId append(ir::Node node);
   bool is_done(ir::NodeId id) const { return state[id] == State::Done; }
+  // A Check or Call that the node has to wait for, or kNone.
+  ir::NodeId awaited_by(const ir::Node& node);
 
   // The memory that an edge reads, or that an Update writes.
   Access resolve(const ir::Value& edge);
@@ -45,6 +47,7 @@ class Homes {
 
  private:
   Plan& plan_;
+  ir::NodeId next_fallible_ = 0;              // the Checks and Calls before it are done
   std::vector<std::optional<Access>> homes_;  // of values and Buffers
   std::vector<ir::NodeId> tenant_;            // of each storage that holds one value
 };

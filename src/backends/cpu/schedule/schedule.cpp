@@ -23,6 +23,7 @@ class Scheduler {
       : graph_(graph), kernels_(kernels), homes_(graph, plan_) {}
 
   Plan run() {
+    schedule_checks_of_inputs();
     for (NodeId id = 0, end = graph_.size(); id < end; ++id) {
       if (homes_.uses.root[id] == id) schedule(id);
     }
@@ -30,6 +31,25 @@ class Scheduler {
   }
 
  private:
+  // Writes wait for the checks before them. Most checks look at indices that the program is given,
+  // and once those are out of the way, an optimizer's update can join its gradient's kernel.
+  void schedule_checks_of_inputs() {
+    std::vector<bool> is_early(graph_.size());
+    for (NodeId id = 0; id < std::ssize(is_early); ++id) {
+      const ir::Node& node = graph_[id];
+      is_early[id] = !node.is_version() && node.op != Op::Call && node.op < Op::Scan &&
+                     std::ranges::all_of(
+                         node.inputs,
+                         [&](const ir::Value& x) {
+                           return !ir::is_float(x.dtype) &&
+                                  (is_early[x.node] || graph_[x.node].op == Op::Buffer);
+                         });
+      if (!is_early[id] || node.op != Op::Check) continue;
+      schedule(node.inputs[0].node, true);
+      schedule(id);
+    }
+  }
+
   void schedule(NodeId id, bool alone = false) {
     while (!homes_.is_done(id)) {
       if (!runs_in_loops(graph_[id])) return add_library_step(id);
@@ -86,6 +106,15 @@ class Scheduler {
         return false;
       }
     }
+    // A write is skipped by putting its buffer back, which would undo another in the same step.
+    for (NodeId first : product.updates) {
+      for (NodeId second : nest.updates) {
+        if (graph_[first].buffer == graph_[second].buffer &&
+            graph_[first].condition != graph_[second].condition) {
+          return false;
+        }
+      }
+    }
     const auto tiled = as_matrix_nest(nest, *product.matrix);
     if (tiled) product.attach(std::make_unique<LoopStep>(*tiled, plan_.numbers, kernels_));
     return tiled.has_value();
@@ -104,7 +133,8 @@ class Scheduler {
   void add_library_step(NodeId id) {
     // Appending to the graph moves its nodes.
     const ir::Node node = graph_[id];
-    LibraryCall call{id, node, plan_.numbers};
+    for (NodeId awaited = kNone; (awaited = homes_.awaited_by(node)) != kNone;) schedule(awaited);
+    LibraryCall call{graph_, id, node, plan_.numbers};
     std::vector<int> reads, writes;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ir::Value& edge = node.inputs[i];

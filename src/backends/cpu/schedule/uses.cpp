@@ -35,6 +35,7 @@ void Uses::add(const ir::Graph& graph, NodeId id) {
   users.emplace_back();
   overwriter.push_back(kNone);
   root.push_back(id);
+  next_library.push_back(id);
   const ir::Node& node = graph[id];
   for (const ir::Value& input : node.inputs) {
     if (users[input.node].empty() || users[input.node].back() != id)
@@ -49,9 +50,8 @@ void Uses::add(const ir::Graph& graph, NodeId id) {
 Uses::Uses(const ir::Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) add(graph, id);
   std::vector<int> tree_size(graph.size(), 1);
-  NodeId next_library = graph.size();
-  for (NodeId id = graph.size(); id-- > 0;) {
-    if (is_library(graph[id])) next_library = id;
+  for (NodeId id = graph.size(), library = id; id-- > 0;) {
+    next_library[id] = library = is_library(graph[id]) ? id : library;
     if (!is_mapped(graph[id]) || users[id].empty()) continue;
     const NodeId tree = root[users[id].front()];
     const auto computes_it = [&](NodeId user) {
@@ -62,7 +62,7 @@ Uses::Uses(const ir::Graph& graph) {
       return root[user] == tree;
     };
     if (tree_size[tree] < kLargestTree && std::ranges::all_of(users[id], computes_it) &&
-        !(next_library < tree && joins_library_result(graph, graph[id]))) {
+        !(library < tree && joins_library_result(graph, graph[id]))) {
       root[id] = tree;
       ++tree_size[tree];
     }

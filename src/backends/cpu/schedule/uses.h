@@ -44,6 +44,7 @@ struct Uses {
   std::vector<ir::NodeId> overwriter;  // of a version
   // A node whose only purpose is another's value is computed along with that one, its *root*.
   std::vector<ir::NodeId> root;
+  std::vector<ir::NodeId> next_library;  // the first node from this one on that runs in no loops
 };
 
 }  // namespace tarry::cpu

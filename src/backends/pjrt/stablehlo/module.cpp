@@ -92,7 +92,7 @@ class Translator {
     Tensor contents = {};
     int argument = -1;  // its place among the inputs, if its old contents are needed
     NodeId last = kNone;
-    std::vector<NodeId> updates = {};  // those up to `last` that were not skipped
+    bool written = false;  // not all Updates up to `last` were skipped
   };
 
   // Each segment that needs one works it out anew.
@@ -223,23 +223,24 @@ class Translator {
     for (const Tensor& result : results) values_[++id] = result;
   }
 
-  // Notes on each write that depends on the check that it has to pass, as runtime::Damage would.
   void check(NodeId id) {
     const Tensor offender = reshape(input(graph_[id].inputs[0]), {});
-    const Tensor passed = compare("EQ", offender, writer_.integer(ir::kPassed, DType::I64));
     interface_.checks.push_back(id);
     offenders_.push_back(flatten(offender));
-    std::vector<bool> spoilt(segment_.end - id);
-    spoilt[0] = true;
-    const auto is_spoilt = [&](NodeId other) { return other >= id && spoilt[other - id]; };
-    for (NodeId later = id + 1; later < segment_.end; ++later) {
-      const Node& node = graph_[later];
-      const auto sources = std::span(node.inputs).subspan(node.whole ? 1 : 0);
-      spoilt[later - id] =
-          is_spoilt(node.check) || std::ranges::any_of(sources, is_spoilt, &Value::node);
-      if (node.op != Op::Update || !is_spoilt(later) || !is_traces(later)) continue;
-      conditions_[later].push_back(passed);
+    passed_.emplace_back(graph_[id].record,
+                         compare("EQ", offender, writer_.integer(ir::kPassed, DType::I64)));
+  }
+
+  // Whether the segment's checks let a write with this condition happen. Empty if they must.
+  Tensor allows(int condition) {
+    const auto [known, is_new] = allowed_.try_emplace(condition);
+    if (!is_new) return known->second;
+    Tensor& all = known->second;
+    for (const auto& [record, passed] : passed_) {
+      if (std::ranges::binary_search(graph_.conditions[condition], record))
+        all = all ? all & passed : passed;
     }
+    return all;
   }
 
   void update(NodeId id) {
@@ -247,16 +248,11 @@ class Translator {
     BufferState& state = buffers_[node.buffer];
     state.last = id;
     if (std::ranges::binary_search(variant_.skipped, id)) return;
-    state.updates.push_back(id);
+    state.written = true;
     const Value& target = node.inputs[0];
     const Window window = window_of(target);
     Tensor given = convert(input(node.inputs[1]), stored(target.dtype));
-    // If the old contents are not even an argument, it is left to the host to keep them.
-    const bool guarded = !node.whole || state.contents;
-    Tensor condition;
-    for (const Tensor& passed : guarded ? conditions_[id] : Tensors()) {
-      condition = condition ? condition & passed : passed;
-    }
+    const Tensor condition = allows(node.condition);
     if (node.inputs.size() > 2 || node.combine != Combine::Assign) {
       const Tensor old = source(target);
       state.contents = scatter(old, window, indices(node, 2), given,
@@ -269,16 +265,15 @@ class Translator {
   }
 
   void output(Port port, const Tensor& x, int donor = -1) {
-    port.in_place = donor >= 0;
-    interface_.outputs.push_back(std::move(port));
+    interface_.outputs.push_back(port);
     results_.push_back({x, donor});
   }
 
   void output_buffer(NodeId buffer, const BufferState& state) {
-    if (state.updates.empty() || !split_.outlives(state.last, segment_)) return;
+    if (!state.written || !split_.outlives(state.last, segment_)) return;
     const Tensor& x = state.contents;
     const bool fits = state.argument >= 0 && interface_.inputs[state.argument].dtype == x.dtype;
-    output({buffer, x.dtype, x.count(), false, state.updates}, x, fits ? state.argument : -1);
+    output({buffer, x.dtype, x.count()}, x, fits ? state.argument : -1);
   }
 
   const SplitGraph& split_;
@@ -291,7 +286,8 @@ class Translator {
   Interface interface_;
   std::vector<Writer::Result> results_;
   std::unordered_map<NodeId, Tensor> values_;
-  std::unordered_map<NodeId, Tensors> conditions_;
+  std::vector<std::pair<int, Tensor>> passed_;  // for each check, with its record
+  std::unordered_map<int, Tensor> allowed_;
   std::map<NodeId, BufferState> buffers_;
   std::map<int64_t, Tensor> sizes_;
   Tensors offenders_;

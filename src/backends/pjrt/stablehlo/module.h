@@ -4,7 +4,7 @@
 // offsets into the trace's buffers are arguments, so only new shapes and strides change the text.
 //
 // XLA clamps a bad index instead of failing. So each check's offender comes back in one more
-// result, and a write to a trace's buffer that depends on the check is made only if it passed.
+// result, and a write that has the check in its condition is made only if it passed.
 #pragma once
 
 #include <span>
@@ -17,9 +17,6 @@ struct Port {
   ir::NodeId cell;
   ir::DType dtype;
   int64_t count;
-  // For a result: whether it takes over the cell's old array, and the Updates that it holds.
-  bool in_place = false;
-  std::vector<ir::NodeId> updates = {};
 };
 
 struct Number {
@@ -50,7 +47,7 @@ struct Variant {
   bool operator==(const Variant&) const = default;
 
   std::vector<ir::NodeId> dropping;
-  std::vector<ir::NodeId> skipped;  // Updates that earlier failures have spoilt, in order
+  std::vector<ir::NodeId> skipped;  // Updates that earlier failures skip, in order
 };
 
 Module to_stablehlo(const SplitGraph& split, const Segment& segment,
