@@ -14,6 +14,7 @@ from tarry import (
     _devices,
     _patches,
     _sites,
+    _sync_batch_norm,
     distributed,
 )
 from tarry._native import native
@@ -23,6 +24,7 @@ def register() -> None:
     native.read_environment()
     native.find_sites(_sites.owner_of)
     _composites.register()
+    _sync_batch_norm.register()
     native.register_device()
     native.on_first_use(_devices.start)
     torch.utils.rename_privateuse1_backend(native.device_name)

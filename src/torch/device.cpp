@@ -13,6 +13,7 @@
 #include "torch/generator.h"
 #include "torch/profiler.h"
 #include "torch/registry.h"
+#include "torch/sparse.h"
 #include "torch/storage.h"
 
 namespace tarry::aten {
@@ -56,6 +57,17 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   }
   c10::Device exchangeDevice(c10::Device wanted) const override {
     return {kDeviceType, exchange(wanted.index())};
+  }
+
+  // A dtype that has no lowerings still has PyTorch's CPU kernels.
+  c10::DeviceCapability getDeviceCapability(c10::Device) const override {
+    c10::DeviceCapability capability;
+    capability.capability_data.capability_bits = 0;
+    for (int i = 0; i < static_cast<int>(c10::ScalarType::Undefined); ++i) {
+      if (!c10::isQIntType(static_cast<c10::ScalarType>(i)))
+        capability.capability_data.capability_bits |= uint64_t{1} << i;
+    }
+    return capability;
   }
 
   c10::Stream getStream(c10::Device on) const override { return stream(on); }
@@ -153,6 +165,7 @@ void register_device() {
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   register_allocators();
   register_ops();
+  register_sparse_ops();
   register_profiler();
 }
 

@@ -69,9 +69,11 @@ void check_within_storage(const at::Tensor& tensor) {
 }
 
 at::Tensor upload(const at::Tensor& source) {
+  if (source.is_sparse()) return source.to(device());
   TORCH_CHECK_NOT_IMPLEMENTED(
       source.layout() == at::kStrided && !source.is_quantized() && !source.is_nested(),
-      "tarry: the xla device has no sparse, quantized or nested tensors; use the CPU for them");
+      "tarry: the xla device has no sparse, quantized or nested tensors except COO ones; use the "
+      "CPU for them");
   at::Tensor tensor = new_tensor(source.sizes(), source.strides(), source.scalar_type());
   copy_flags(tensor, source);
   if (const size_t bytes = bytes_needed(source, 0); bytes > 0) {

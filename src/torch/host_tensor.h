@@ -7,8 +7,16 @@
 namespace tarry::aten {
 
 // Within its scope, ops go straight to their kernels: no autograd, autocast, modes or transforms.
-struct PlainDispatch {
-  c10::impl::ForceDispatchKeyGuard guard{
+class PlainDispatch {
+ public:
+  PlainDispatch() { ++depth_; }
+  ~PlainDispatch() { --depth_; }
+  // Whether an op was called by Tarry itself, and not by the user's program.
+  static bool is_active() { return depth_ > 0; }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  c10::impl::ForceDispatchKeyGuard guard_{
       c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
       c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
 };

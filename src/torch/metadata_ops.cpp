@@ -5,6 +5,7 @@
 #include <ATen/SDPBackend.h>
 #include <ATen/native/Resize.h>
 #include <ATen/native/ResizeCommon.h>
+#include <ATen/native/TensorFactories.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -32,23 +33,34 @@ void check_unpinned(optional<bool> pinned) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
 }
 
+// What Tarry allocates for itself is overwritten at once, and an upload needs an unused buffer.
+bool fills_new_memory() {
+  return at::globalContext().deterministicAlgorithms() &&
+         at::globalContext().deterministicFillUninitializedMemory() && !PlainDispatch::is_active();
+}
+
+Tensor filled_if_deterministic(Tensor tensor) {
+  if (fills_new_memory()) at::native::fill_empty_deterministic_(tensor);
+  return tensor;
+}
+
 Tensor empty(IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout>,
              optional<at::Device> device, optional<bool> pinned,
              optional<at::MemoryFormat> format) {
   check_unpinned(pinned);
   const OnDevice scope(device);
-  return at::detail::empty_generic(sizes, c10::GetAllocator(kDeviceType),
-                                   c10::DispatchKeySet(kDispatchKey), c10::dtype_or_default(dtype),
-                                   format);
+  return filled_if_deterministic(at::detail::empty_generic(sizes, c10::GetAllocator(kDeviceType),
+                                                           c10::DispatchKeySet(kDispatchKey),
+                                                           c10::dtype_or_default(dtype), format));
 }
 
 Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, optional<at::ScalarType> dtype,
                      optional<at::Layout>, optional<at::Device> device, optional<bool> pinned) {
   check_unpinned(pinned);
   const OnDevice scope(device);
-  return at::detail::empty_strided_generic(sizes, strides, c10::GetAllocator(kDeviceType),
-                                           c10::DispatchKeySet(kDispatchKey),
-                                           c10::dtype_or_default(dtype));
+  return filled_if_deterministic(at::detail::empty_strided_generic(
+      sizes, strides, c10::GetAllocator(kDeviceType), c10::DispatchKeySet(kDispatchKey),
+      c10::dtype_or_default(dtype)));
 }
 
 // Contiguous if `strides` has no data.
@@ -69,8 +81,10 @@ void restride(const Tensor& self, IntArrayRef sizes, IntArrayRef strides) {
 
 const Tensor& resize(const Tensor& self, IntArrayRef sizes, optional<at::MemoryFormat> format) {
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format", *format);
+  const auto old_bytes = static_cast<int64_t>(self.storage().nbytes());
   if (self.sizes() != sizes) restride(self, sizes, {});
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
+  if (fills_new_memory()) at::native::fill_resize_deterministic_(self, old_bytes);
   return self;
 }
 

@@ -22,7 +22,7 @@ const Names kUpdatesStatistics = {"aten::native_batch_norm", "aten::batch_norm_u
 const Names kValueDependent = {"aten::_histogramdd_bin_edges", "aten::_pack_padded_sequence",
                                "aten::_nested_tensor_from_mask", "aten::_rowwise_prune"};
 // As on CUDA, some of their tensors may be on the CPU.
-const Names kTakesHostTensors = {"aten::_ctc_loss", "aten::_ctc_loss_backward"};
+const Names kTakesHostTensors = {"aten::_ctc_loss", "aten::_ctc_loss_backward", "aten::bernoulli_"};
 // Their generic kernels touch memory, need more of a device than its ops, or raise other errors.
 const Names kNeedsCpuKernel = {"aten::addr_",
                                "aten::mode",
@@ -69,7 +69,8 @@ void fallback(const c10::OperatorHandle& handle, c10::Stack* stack) {
 
 void refuse_layout(const c10::OperatorHandle& handle, c10::Stack*) {
   TORCH_CHECK_NOT_IMPLEMENTED(
-      false, "tarry: the xla device has no sparse, quantized or nested tensors, which ",
+      false,
+      "tarry: the xla device has no sparse, quantized or nested tensors except COO ones, which ",
       handle.operator_name(), " needs here; use the CPU for them");
 }
 

@@ -17,8 +17,20 @@
 namespace tarry::aten {
 namespace {
 
-void release_buffer(void* buffer) {
-  runtime::Engine::release(static_cast<runtime::Buffer*>(buffer));
+// The profiler is told of storages as they come and go, so that it can attribute them to ops.
+// Their memory is taken later, when the program runs, and never if they are fused away.
+void report_to_profiler(runtime::Buffer* buffer, int64_t change) {
+  static std::atomic<int64_t> total = 0;
+  const int64_t now = total.fetch_add(change, std::memory_order_relaxed) + change;
+  if (change == 0 || !c10::memoryProfilingEnabled()) return;
+  c10::reportMemoryUsageToProfiler(buffer, change, now, now,
+                                   {kDeviceType, static_cast<c10::DeviceIndex>(buffer->device)});
+}
+
+void release_buffer(void* context) {
+  auto* buffer = static_cast<runtime::Buffer*>(context);
+  report_to_profiler(buffer, -buffer->bytes);
+  runtime::Engine::release(buffer);
 }
 
 // Libraries take `data_ptr()` as a tensor's identity, and compare ranges of it. These addresses
@@ -43,8 +55,9 @@ struct DeviceAllocator : c10::DeviceAllocator {
                      "tarry: out of memory: tried to allocate ", bytes, " bytes");
     start_hardware();
     const c10::Device on = device();
-    return {new_token(bytes), new runtime::Buffer(static_cast<int64_t>(bytes), on.index()),
-            release_buffer, on};
+    auto* buffer = new runtime::Buffer(static_cast<int64_t>(bytes), on.index());
+    report_to_profiler(buffer, buffer->bytes);
+    return {new_token(bytes), buffer, release_buffer, on};
   }
   void copy_data(void*, const void*, size_t) const override {
     TORCH_CHECK(false, "tarry: device memory cannot be copied by its address");

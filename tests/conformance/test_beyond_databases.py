@@ -41,8 +41,6 @@ def test_generic_kernels_that_touch_memory(name):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: torch.eye(3).to_sparse().to(DEVICE),
-        lambda: torch.eye(3, device=DEVICE).to_sparse(),
         lambda: torch.eye(3, device=DEVICE).to_sparse_csr(),
         lambda: torch.quantize_per_tensor(torch.eye(3, device=DEVICE), 0.1, 0, torch.qint8),
     ],

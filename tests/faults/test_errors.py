@@ -92,13 +92,13 @@ def test_a_bad_label_leaves_the_weights_as_they_were(form):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: torch.eye(3).to_sparse().to(DEVICE),
-        lambda: torch.eye(3, device=DEVICE).to_sparse(),
+        lambda: torch.eye(3).to_sparse_csr().to(DEVICE).sin(),
+        lambda: torch.eye(3, device=DEVICE).to_sparse().to_sparse_csc(),
         lambda: torch.eye(3, device=DEVICE).to_sparse_csr(),
-        lambda: torch.sparse_coo_tensor([[0, 1]], [1.0, 2.0], (3,), device=DEVICE),
+        lambda: torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 3), device=DEVICE).sin(),
     ],
 )
-def test_sparse_tensors_get_a_clear_error(make):
+def test_compressed_sparse_tensors_get_a_clear_error(make):
     # The dispatcher's own message mentions sparsity too, among a page of other back ends.
     with pytest.raises(RuntimeError, match=r"(?is)\A(?=.*sparse).{1,500}\Z"):
         make()

@@ -3,9 +3,9 @@
 Most of them take `"xla"` for PyTorch/XLA's device. Each patch leaves other devices alone.
 """
 
-from tarry._patches import layers, optimizers, parallel, tensors, transforms
+from tarry._patches import layers, optimizers, parallel, sharing, tensors, transforms
 
 
 def apply() -> None:
-    for patches in (tensors, parallel, transforms, layers, optimizers):
+    for patches in (tensors, sharing, parallel, transforms, layers, optimizers):
         patches.apply()

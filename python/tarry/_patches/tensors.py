@@ -58,3 +58,16 @@ def _patch_dlpack() -> None:
         if options.get("dl_device") != (DLDeviceType.kDLCPU, 0) or options.get("copy") is False:
             raise BufferError(f"can't share an {NAME} tensor's memory. Call Tensor.cpu() first.")
         return original(self.cpu(), **options)
+
+    # PyTorch's own consumer asks for the memory where it lies, and only then moves it.
+    @replaces(torch.utils.dlpack, "from_dlpack")
+    def consume(original: Function, ext_tensor: Any, **options: Any) -> Any:
+        ours = isinstance(ext_tensor, torch.Tensor) and ext_tensor.device.type == NAME
+        if not ours or options.get("copy") is False:
+            return original(ext_tensor, **options)
+        target = torch.device(options.get("device") or ext_tensor.device)
+        if target.type == NAME and not options.get("copy"):
+            return original(ext_tensor, **options)
+        return original(ext_tensor.cpu()).to(target)
+
+    torch.from_dlpack = torch.utils.dlpack.from_dlpack
