@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -29,13 +29,32 @@ __all__ = [
 _BUCKET_BYTES = 1 << 20
 
 
-def _new_backend(store: dist.Store, rank: int, size: int, timeout: datetime.timedelta) -> Any:
-    return native.make_process_group(dist.ProcessGroupGloo(store, rank, size, timeout))
+def _new_backend(
+    store: dist.Store,
+    rank: int,
+    size: int,
+    timeout: datetime.timedelta,
+    global_ranks: Sequence[int] = (),
+) -> Any:
+    gloo = dist.ProcessGroupGloo(store, rank, size, timeout)
+    # A split looks its ranks up here, unchecked.
+    gloo.options.global_ranks_in_group = list(global_ranks or range(size))
+    return native.make_process_group(gloo)
+
+
+def _new_registered_backend(group: Any, _options: object) -> Any:
+    backend = _new_backend(
+        group.store, group.group_rank, group.group_size, group.timeout, group.global_ranks_in_group
+    )
+    backend.options.group_name = group.group_id
+    return backend
 
 
 def _register_backend() -> None:
     devices = ["cpu", native.device_name]
-    dist.Backend.register_backend(native.device_name, _new_backend, devices=devices)
+    dist.Backend.register_backend(
+        native.device_name, _new_registered_backend, extended_api=True, devices=devices
+    )
 
 
 def new_process_group(store: dist.Store, rank: int, size: int) -> dist.ProcessGroup:
@@ -54,7 +73,7 @@ def _buckets(tensors: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
     filling: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
     filled: Counter[object] = Counter()
     for tensor in tensors:
-        if tensor.nbytes >= _BUCKET_BYTES:
+        if tensor.is_sparse or tensor.nbytes >= _BUCKET_BYTES:
             full.append([tensor])
             continue
         kind = tensor.dtype, tensor.device

@@ -23,6 +23,8 @@ std::atomic<bool> abandoned = false;
 std::mutex channels_mutex;
 std::vector<std::weak_ptr<Channel>> channels;
 
+constexpr auto kForever = std::chrono::milliseconds::max();
+
 bool receives(OpType type) { return type == OpType::RECV || type == OpType::RECVANYSOURCE; }
 
 }  // namespace
@@ -90,7 +92,22 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     if (!started_) end("the step that computed its input failed");
   }
 
-  std::atomic<int> source = -1;  // of a receive from any rank
+  void launch(std::string_view cause) const {
+    if (!started_) with_torch_errors([&] { Engine::get().launch_calls(cause, false); });
+  }
+
+  bool ends_within(std::chrono::milliseconds timeout, std::string_view cause) const {
+    launch(cause);
+    return channel_->wait_until(timeout, [&] { return ended_ || abandoned; });
+  }
+
+  std::exception_ptr error() const {
+    const std::lock_guard lock(channel_->mutex_);
+    if (!failed_) return nullptr;
+    return std::make_exception_ptr(C10_BUILD_ERROR(DistBackendError, channel_->failure_));
+  }
+
+  std::atomic<int> source = -1;  // of a receive
 
  private:
   at::Tensor in_memory(size_t i, std::span<char* const> memory) const {
@@ -101,7 +118,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     const PlainDispatch plain;
     try {
       work.wait();
-      if (type_ == OpType::RECVANYSOURCE) source = work.sourceRank();
+      if (receives(type_)) source = work.sourceRank();
       end(nullptr);
     } catch (const std::exception& error) {
       end(error.what());
@@ -128,7 +145,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   const Collective collective_;
   Tensors models_, hosts_;
   std::vector<runtime::BufferRef> buffers_;  // Gloo may outlast the program and the tensors
-  bool started_ = false, ended_ = false, failed_ = false;
+  std::atomic<bool> started_ = false;
+  bool ended_ = false, failed_ = false;
 };
 
 namespace {
@@ -168,25 +186,49 @@ class Half : public runtime::Signature {
   std::shared_ptr<Exchange> exchange_;
 };
 
-// As on a stream, whatever uses the results comes after them, so there is nothing to wait for.
+// As on a stream, whatever uses the results comes after them, so a plain `wait` need not block.
+// Only a caller that asks how the collective itself is doing has it launched.
 class RecordedWork : public c10d::Work {
  public:
-  RecordedWork(OpType type, Tensors outputs, std::shared_ptr<Exchange> exchange)
-      : Work(-1, type), outputs_(std::move(outputs)), exchange_(std::move(exchange)) {
-    finish();
-  }
+  RecordedWork(OpType type, Tensors outputs, std::shared_ptr<Exchange> exchange, uint64_t number,
+               std::chrono::milliseconds timeout)
+      : Work(-1, type),
+        outputs_(std::move(outputs)),
+        exchange_(std::move(exchange)),
+        number_(number),
+        timeout_(timeout) {}
 
-  bool wait(std::chrono::milliseconds) override {
+  bool wait(std::chrono::milliseconds timeout) override {
     // The receiver may be idle until it has this.
-    if (opType_ == OpType::SEND) Engine::get().launch_calls("a send", false);
+    if (opType_ == OpType::SEND) exchange_->launch("a send");
+    if (timeout != kNoTimeout) {
+      TORCH_CHECK_WITH(DistBackendError, exchange_->ends_within(timeout, "a wait with a timeout"),
+                       "tarry: ", c10d::opTypeToString(opType_), " timed out after ",
+                       timeout.count(), " ms");
+    }
+    if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+    waited_ = true;
+    synchronize();
     return true;
   }
+  void blockCurrentStream() override {}
+
+  // After `wait` the answer has to be yes, so the blocking that it put off happens here.
+  bool isCompleted() override {
+    return exchange_->ends_within(waited_ ? kForever : 0ms, "a poll of a collective");
+  }
+  bool isSuccess() const override { return !exception(); }
+  std::exception_ptr exception() const override { return exchange_->error(); }
 
   int sourceRank() const override {
-    const runtime::Access access{&buffer_of(outputs_.at(0).storage()), false};
-    Engine::get().acquire({&access, 1}, "a receive from any rank");
+    if (!receives(opType_)) return Work::sourceRank();
+    exchange_->ends_within(kForever, "a question for a receive's source");
+    if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
     return exchange_->source;
   }
+
+  uint64_t getSequencenumber() const override { return number_; }
+  std::chrono::milliseconds getTimeout() const override { return timeout_; }
 
   Tensors result() override { return outputs_; }
 
@@ -199,12 +241,16 @@ class RecordedWork : public c10d::Work {
  private:
   Tensors outputs_;
   std::shared_ptr<Exchange> exchange_;
+  uint64_t number_;
+  std::chrono::milliseconds timeout_;
+  std::atomic<bool> waited_ = false;
 };
 
 }  // namespace
 
 std::shared_ptr<Channel> Channel::open(c10::intrusive_ptr<c10d::Backend> gloo) {
   auto channel = std::make_shared<Channel>();
+  channel->options_ = gloo->getBackendOptions();
   channel->gloo_ = std::move(gloo);
   // A rank may block on something that we cannot see, while its peers wait for what it recorded.
   std::thread([weak = std::weak_ptr(channel)] {
@@ -226,13 +272,24 @@ void Channel::throw_if_broken() {
   C10_THROW_ERROR(DistBackendError, failure_);
 }
 
+bool Channel::is_broken() {
+  const std::lock_guard lock(mutex_);
+  return !failure_.empty();
+}
+
+c10::intrusive_ptr<c10d::Backend> Channel::gloo(std::string_view cause) {
+  with_torch_errors([&] { Engine::get().launch_calls(cause, true); });
+  throw_if_broken();
+  return gloo_;
+}
+
 WorkPtr Channel::run(OpType type, Tensors outputs, Tensors inputs, Collective collective) {
   Tensors tensors = outputs;
   tensors.insert(tensors.end(), inputs.begin(), inputs.end());
   if (std::ranges::none_of(tensors, is_on_device)) {
-    with_torch_errors([] { Engine::get().launch_calls("a collective on the CPU", true); });
-    throw_if_broken();
-    return collective(*gloo_, outputs, inputs);
+    WorkPtr work = collective(*gloo("a collective on the CPU"), outputs, inputs);
+    ++sequence_number_;
+    return work;
   }
   throw_if_broken();
   std::vector<runtime::Argument> arguments;
@@ -249,18 +306,26 @@ WorkPtr Channel::run(OpType type, Tensors outputs, Tensors inputs, Collective co
     return std::make_shared<Half>(exchange, which, outputs.size(), inputs.size());
   };
   Engine::get().record_call(half(Half::Call::Starts), half(Half::Call::Ends), std::move(arguments));
-  return c10::make_intrusive<RecordedWork>(type, std::move(outputs), std::move(exchange));
+  return c10::make_intrusive<RecordedWork>(type, std::move(outputs), std::move(exchange),
+                                           ++sequence_number_, options_->timeout);
+}
+
+bool Channel::wait_until(std::chrono::milliseconds timeout, const std::function<bool()>& done) {
+  for (bool reached = false;; runtime::host().check_interrupts()) {
+    const auto slice = std::min(timeout, 50ms);
+    runtime::host().unblocked([&] {
+      std::unique_lock lock(mutex_);
+      reached = changed_.wait_for(lock, slice, done);
+    });
+    timeout -= slice;
+    if (reached || timeout <= 0ms) return reached;
+  }
 }
 
 void Channel::drain() {
   if (process_ != getpid() || abandoned) return;
   with_torch_errors([] { Engine::get().launch_calls("the end of a process group", true); });
-  for (bool drained = false; !drained; runtime::host().check_interrupts()) {
-    runtime::host().unblocked([&] {
-      std::unique_lock lock(mutex_);
-      drained = changed_.wait_for(lock, 50ms, [&] { return unfinished_ == receiving_; });
-    });
-  }
+  wait_until(kForever, [&] { return unfinished_ == receiving_; });
 }
 
 void Channel::close() {
