@@ -86,7 +86,8 @@ std::shared_ptr<runtime::Buffer> guard_gradients(const py::iterable& parameters)
     if (!THPVariable_Check(parameter.ptr())) continue;
     const at::Tensor& tensor = THPVariable_Unpack(parameter.ptr());
     if (!aten::is_on_device(tensor) || !tensor.is_leaf()) continue;
-    const at::Tensor& gradient = tensor.grad();
+    const at::Tensor& given = tensor.grad();
+    const at::Tensor gradient = given.defined() && given.is_sparse() ? given._values() : given;
     // A subclass that wraps other tensors has no buffer of its own.
     if (gradient.defined() && aten::is_on_device(gradient) && gradient.has_storage() &&
         !gradient.key_set().has(c10::DispatchKey::Python)) {

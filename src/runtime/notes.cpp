@@ -95,9 +95,10 @@ void note_cut(const Trace& trace, std::string_view cause) {
   const int64_t instant = now();
   Journal::note({Activity::Cut, std::string(cause), trace.site}, {instant, instant},
                 std::ssize(trace.records));
-  for (const auto& [signature, first_operand, first_scalar, site] : trace.records) {
+  for (const Record& record : trace.records) {
+    const auto& signature = record.signature;
     if (signature->lowered || signature->background != Signature::Call::None) continue;
-    Journal::note({Activity::Call, std::string(signature->name), site}, {instant, instant});
+    Journal::note({Activity::Call, std::string(signature->name), record.site}, {instant, instant});
   }
 }
 
