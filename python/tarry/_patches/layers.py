@@ -12,6 +12,7 @@ from tarry._patches.tools import NAME, Function, replaces
 
 def apply() -> None:
     _patch_transformer_encoder()
+    _patch_chunked_loss()
     after_import("kernels._internals.layer.kernelize", _patch_hub_kernels)
 
 
@@ -30,6 +31,16 @@ def _patch_transformer_encoder() -> None:
             x = layer(x, src_mask=None, is_causal=False, src_key_padding_mask=padding)
         x = x.masked_fill(padding[..., None], 0)
         return x if self.norm is None else self.norm(x)
+
+
+def _patch_chunked_loss() -> None:
+    """On devices that it does not know, `linear_cross_entropy` sums half types as they are."""
+
+    @replaces(torch.nn.LinearCrossEntropyOptions, "_adjust")
+    def adjust(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if getattr(kwargs.get("device"), "type", None) == NAME:
+            kwargs["device"] = torch.device("cpu")
+        return original(*args, **kwargs)
 
 
 def _patch_hub_kernels(module: types.ModuleType) -> None:
