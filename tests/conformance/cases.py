@@ -12,9 +12,10 @@ from typing import NamedTuple
 import torch
 
 import tarry
-from tests.conformance.compare import aten_calls, check, overrides
+from tests.conformance.compare import aten_calls, check
 from tests.conformance.gaps import GAPS, NO_REFERENCE
 from tests.conformance.suites import DTYPES, SUITES
+from tests.conformance.tolerances import granted
 
 DTYPE_NAMES = [str(dtype).removeprefix("torch.") for dtype in DTYPES]
 
@@ -35,6 +36,7 @@ KNOWN_GAPS = {Case(*case): gap for gap in GAPS for case in gap.cases()}
 class Outcome:
     samples: int = 0
     failure: str | None = None
+    excused: str | None = None  # the first difference that was within the bound of a known gap
     lost: bool = False
     stride_notes: list = field(default_factory=list)
     aten_calls: Counter = field(default_factory=Counter)
@@ -75,6 +77,8 @@ def _count(overload):
 def run_case(case, device, cap, cap_gaps, seed):
     suite, dtype = SUITES[case.suite], getattr(torch, case.dtype)
     entry, outcome = suite.entries[case.name], Outcome()
+    tolerance = granted(case.suite, entry, dtype)
+    bound = KNOWN_GAPS[case].bound if case in KNOWN_GAPS else None
     called, lowered = aten_calls(), Counter(tarry._C.lowered_op_counts())
     # A case has the same samples whatever else runs, so that a failure can be run again alone.
     case_seed = zlib.crc32(f"{case} {seed}".encode())
@@ -98,8 +102,7 @@ def run_case(case, device, cap, cap_gaps, seed):
             torch.default_generator.manual_seed(case_seed + number)
             if trial := make():
                 where = f"sample {number}: {trial.description}"
-                granted = overrides(entry, dtype)
-                outcome.samples += check(trial, device, granted, outcome)
+                outcome.samples += check(trial, device, tolerance, outcome, bound)
     except Exception as error:
         message = "".join(traceback.format_exception_only(error)).replace("\n\n", "\n")
         outcome.failure = f"{where}\n{message[:1500].strip()}"

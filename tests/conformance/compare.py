@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import torch
 from torch.testing._comparison import default_tolerances
-from torch.testing._internal.common_device_type import precisionOverride, toleranceOverride
-from torch.testing._internal.opinfo.core import DecorateInfo
 
 import tarry
 from tests.conformance.transfer import NotDense, leaves, require_dense
@@ -19,7 +17,10 @@ DRAWS, KS_LIMIT = 48, 0.6
 
 @dataclass
 class Trial:
-    """One sample: `run(device)` returns a dict of trees of results."""
+    """One sample: `run(device, change)` returns a dict of trees of results.
+
+    `change` is None, or a function of trees that the arguments go through first.
+    """
 
     description: str
     run: Callable
@@ -34,33 +35,16 @@ class Result:
     strides: tuple = ()
 
 
-def overrides(info, dtype):
-    """The `(rtol, atol)` that the database grants this entry, other devices' grants aside."""
-    rtol = atol = 0.0
-    for entry in getattr(info, "decorators", ()):
-        decorators = [entry]
-        if isinstance(entry, DecorateInfo):
-            on_cpu = entry.device_type is None or "cpu" in entry.device_type
-            in_dtype = entry.dtypes is None or dtype in entry.dtypes
-            decorators = entry.decorators if on_cpu and in_dtype and entry.active_if else []
-        for decorator in decorators:
-            if isinstance(decorator, precisionOverride) and dtype in decorator.d:
-                atol = max(atol, decorator.d[dtype])
-            elif isinstance(decorator, toleranceOverride) and dtype in decorator.d:
-                rtol, atol = max(rtol, decorator.d[dtype].rtol), max(atol, decorator.d[dtype].atol)
-    return rtol, atol
-
-
-def _tolerances(tensor, granted):
+def tolerances(tensor, granted):
     if not (tensor.is_floating_point() or tensor.is_complex()):
         return 0, 0
     return tuple(map(max, default_tolerances(tensor), granted))
 
 
-def _observe(trial, device):
+def observe(trial, device, change=None):
     """Run a trial and bring everything it returns to the host."""
     results = []
-    for name, tree in trial.run(device).items():
+    for name, tree in trial.run(device, change).items():
         for i, leaf in enumerate(leaves(tree)):
             result = Result(f"{name} {i}", leaf)
             if isinstance(leaf, torch.Tensor):
@@ -84,7 +68,7 @@ def _form(value):
     return type(value).__name__
 
 
-def _compare_forms(got, want):
+def compare_forms(got, want):
     if [r.label for r in got] != [r.label for r in want]:
         raise AssertionError(f"results {[r.label for r in got]}, not {[r.label for r in want]}")
     for g, w in zip(got, want, strict=True):
@@ -92,13 +76,13 @@ def _compare_forms(got, want):
             raise AssertionError(f"{w.label} is {_form(g.value)}, not {_form(w.value)}")
 
 
-def _compare_values(got, want, granted):
+def compare_values(got, want, granted):
     for g, w in zip(got, want, strict=True):
         options = {"equal_nan": True, "msg": lambda text, w=w: f"{w.label}: {text}"}
         if isinstance(w.value, torch.Tensor):
             # Most results are identical, and assert_close takes longer than most ops.
             if w.value.dtype == torch.complex32 or not torch.equal(g.value, w.value):
-                rtol, atol = _tolerances(w.value, granted)
+                rtol, atol = tolerances(w.value, granted)
                 torch.testing.assert_close(g.value, w.value, rtol=rtol, atol=atol, **options)
         elif isinstance(w.value, (float, complex)):
             torch.testing.assert_close(g.value, w.value, **options)
@@ -119,18 +103,18 @@ def _compare_distributions(trial, device, granted):
     repeats = []
     for _ in range(2):
         torch.manual_seed(0)
-        repeats.append(_observe(trial, device))
+        repeats.append(observe(trial, device))
     try:
-        _compare_values(*repeats, (0, 0))
+        compare_values(*repeats, (0, 0))
     except AssertionError as error:
         raise AssertionError(f"one seed gave two results: {error}") from None
 
-    got, want = ([_observe(trial, place) for _ in range(DRAWS)] for place in (device, "cpu"))
+    got, want = ([observe(trial, place) for _ in range(DRAWS)] for place in (device, "cpu"))
     for i, result in enumerate(want[0]):
         if not isinstance(result.value, torch.Tensor) or not result.value.numel():
             continue
         ours, theirs = (_statistics([draw[i].value for draw in draws]) for draws in (got, want))
-        rtol, atol = _tolerances(result.value, granted)
+        rtol, atol = tolerances(result.value, granted)
         # Kolmogorov-Smirnov, with values that differ by rounding alone taken as equal.
         slack = atol + max(rtol, 1e-12) * theirs.abs().amax(1).median()
         for low, high in ((ours, theirs), (theirs, ours)):
@@ -144,12 +128,12 @@ def _compare_distributions(trial, device, granted):
 
 def _expect_error(trial, device, wanted):
     try:
-        _observe(trial, device)
+        observe(trial, device)
     except Exception as error:
         pattern = trial.error_pattern or ""
         as_on_cpu = re.sub(r"xla(:0)?", "cpu", str(error))
         worded = re.search(pattern, as_on_cpu) or not re.search(pattern, str(wanted))
-        if not isinstance(error, type(wanted)) or not worded:
+        if type(error) is not type(wanted) or not worded:
             raise AssertionError(f"raised {error!r}, where the CPU raises {wanted!r}") from None
     else:
         raise AssertionError(f"raised nothing, where the CPU raises {wanted!r}")
@@ -159,18 +143,30 @@ def aten_calls():
     return Counter(tarry.stats()["aten_calls"])
 
 
-def check(trial, device, granted, outcome):
-    """Raise unless the device agrees; return whether there was anything to compare."""
+def check(trial, device, granted, outcome, bound=None):
+    """Raise unless the device agrees, or is within the `bound` of a known gap.
+
+    Return whether there was anything to compare.
+    """
+
+    def excuse(difference, got, want):
+        bound.check(trial, got, want, granted)
+        outcome.excused = outcome.excused or f"{trial.description}\n{difference}"
+
     random_state = torch.get_rng_state()
     try:
-        want = _observe(trial, "cpu")
+        want = observe(trial, "cpu")
     except NotDense:
         return False
     except Exception as error:
         # A kernel that the CPU merely lacks is no error that the device has to repeat.
         lacking = isinstance(error, NotImplementedError) or "not implemented for" in str(error)
-        if lacking and trial.error_pattern is None:
+        # Nor is a call that reaches no kernel, as when an op names its `out` otherwise.
+        if (lacking or "failed to match any schema" in str(error)) and trial.error_pattern is None:
             return False
+        if bound and bound.excuses(error):
+            excuse(f"the CPU raises {error!r}", observe(trial, device), None)
+            return True
         before = aten_calls()
         _expect_error(trial, device, error)
         # Lowerings leave the wording of errors to the CPU's kernels.
@@ -178,15 +174,20 @@ def check(trial, device, granted, outcome):
         return True
     is_random = not torch.equal(random_state, torch.get_rng_state())
 
-    got = _observe(trial, device)
-    _compare_forms(got, want)
-    outcome.stride_notes += [
-        f"{trial.description}: {w.label} has strides {g.strides}, not {w.strides}"
-        for g, w in zip(got, want, strict=True)
-        if g.strides != w.strides
-    ]
+    got = observe(trial, device)
+    try:
+        compare_forms(got, want)
+        outcome.stride_notes += [
+            f"{trial.description}: {w.label} has strides {g.strides}, not {w.strides}"
+            for g, w in zip(got, want, strict=True)
+            if g.strides != w.strides
+        ]
+        if not (is_random or trial.uninitialised):
+            compare_values(got, want, granted)
+    except AssertionError as difference:
+        if not bound or is_random:
+            raise
+        excuse(difference, got, want)
     if is_random:
         _compare_distributions(trial, device, granted)
-    elif not trial.uninitialised:
-        _compare_values(got, want, granted)
-    return True
+    return bool(want)

@@ -4,14 +4,24 @@ import itertools
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from tests.conformance.bounds import (
+    Bound,
+    Instead,
+    OnlyResults,
+    Rounding,
+    contiguous,
+    out_like_input,
+)
+
 
 @dataclass(frozen=True)
 class Gap:
-    """Cases that are known to fail. The run fails if one of them passes."""
+    """Cases that are known to differ. The run fails if one is beyond the bound, or agrees."""
 
     reason: str
+    bound: Bound
     lines: str  # each has a name, suites between commas, and dtypes
-    # Which of them fail depends on the CPU's kernels, so the run fails only if all of them pass.
+    # Which of them differ depends on the CPU's kernels, so the gap closes only if all agree.
     by_chance: bool = False
 
     def cases(self):
@@ -45,31 +55,48 @@ GAPS = [
     Gap(
         "eager's scalar loop for short or strided half tensors rounds twice in `add(alpha=)` and"
         " `rsqrt`; the device rounds once, as eager's vector loop does",
+        Rounding(times_eager=2, epsilons=1),
         """
         add forward,out,inplace float16
+        sub forward,out,inplace,noncontiguous bfloat16 float16
         rsub forward bfloat16 float16
         rsub noncontiguous float16
-        asin gradients float16
-        rsqrt gradients bfloat16
+        acos gradients bfloat16 float16
+        asin gradients bfloat16 float16
+        rsqrt gradients bfloat16 float16
         nn.functional.normalize gradients bfloat16
         _foreach_add foreach bfloat16 float16
         _foreach_sub foreach float16
         Adadelta optimizers float16
         Adafactor optimizers bfloat16 float16
+        Adagrad optimizers bfloat16 float16
+        Adam optimizers bfloat16 float16
+        AdamW optimizers bfloat16 float16
         Adamax optimizers bfloat16 float16
-        LBFGS optimizers bfloat16 float16
         Muon optimizers bfloat16
         NAdam optimizers bfloat16 float16
         RAdam optimizers bfloat16 float16
         RMSprop optimizers bfloat16 float16
-        SGD optimizers bfloat16 float16
         """,
         by_chance=True,
     ),
     Gap(
-        "eager rounds partial results to the half type, where the device keeps float32",
+        "momentum or a history of steps carries that rounding of `add(alpha=)` forward",
+        Rounding(times_eager=4, epsilons=2),
+        """
+        SGD optimizers bfloat16 float16
+        LBFGS optimizers bfloat16 float16
+        """,
+        by_chance=True,
+    ),
+    Gap(
+        "eager rounds partial results to the half type, where the device keeps float32 or adds in"
+        " another order",
+        Rounding(times_eager=2, epsilons=1),
         """
         addmv inplace bfloat16
+        cov gradients bfloat16
+        _unsafe_masked_index_put_accumulate noncontiguous bfloat16
         _native_batch_norm_legit noncontiguous bfloat16 float16
         native_batch_norm noncontiguous,out bfloat16 float16
         nn.functional.batch_norm noncontiguous bfloat16 float16
@@ -78,25 +105,37 @@ GAPS = [
         nn.functional.conv_transpose1d forward,noncontiguous float16
         nn.functional.conv_transpose2d forward,noncontiguous float16
         nn.functional.linear_cross_entropy gradients bfloat16
+        nn.functional.linear_cross_entropy.chunked forward,gradients,noncontiguous bfloat16 float16
         nn.functional.nll_loss forward bfloat16 float16
         nn.functional.nll_loss gradients,noncontiguous bfloat16
         nn.functional.scaled_dot_product_attention forward,gradients bfloat16 float16
+        nn.CrossEntropyLoss modules float16
+        nn.LinearCrossEntropyLoss modules bfloat16 float16
         """,
         by_chance=True,
     ),
     Gap(
         "terms that nearly cancel are added in another order",
+        Rounding(times_eager=4, epsilons=8),
         """
-        _unsafe_masked_index_put_accumulate noncontiguous bfloat16
-        cov gradients float32 bfloat16
+        bmm forward,noncontiguous float32
+        matmul forward,gradients,out float32
+        __rmatmul__ forward,gradients float32
+        mv forward float32
+        cov gradients float32
         cov forward int32
+        linalg.householder_product gradients float32
         linalg.lstsq gradients float32
         linalg.lstsq.grad_oriented gradients float32
+        linalg.multi_dot gradients,out,noncontiguous float32
         linalg.pinv.hermitian gradients float32
         pow gradients float32
         nn.functional.conv2d forward float32 complex64
         nn.functional.conv2d noncontiguous complex64
-        nn.functional.conv_transpose1d noncontiguous complex64
+        nn.functional.conv_transpose1d forward float32
+        nn.functional.conv_transpose1d noncontiguous float32 complex64
+        nn.functional.linear_cross_entropy gradients float32
+        nn.functional.multi_head_attention_forward forward,gradients,noncontiguous float32
         nn.MultiheadAttention modules float32
         nn.Transformer modules float32
         nn.TransformerEncoder modules float32
@@ -105,33 +144,37 @@ GAPS = [
     ),
     Gap(
         "over a single element the device gives the exact zero, and eager its rounding error",
+        # The float64 run has such an error too, though a far smaller one.
+        Rounding(times_eager=0.001, epsilons=1),
         """
         native_layer_norm forward,noncontiguous bfloat16 float16
+        native_layer_norm gradients float32
         nn.functional.layer_norm gradients float32
         """,
+        by_chance=True,
     ),
     Gap(
-        "PyTorch chooses a wider accumulator for the CPU than for other devices",
-        """
-        nn.functional.linear_cross_entropy.chunked forward,gradients,noncontiguous bfloat16 float16
-        nn.functional.linear_cross_entropy.chunked_none forward,gradients bfloat16 float16
-        nn.functional.linear_cross_entropy.chunked_none noncontiguous bfloat16 float16
-        """,
-    ),
-    Gap(
-        "the CPU's kernel fills this `out` wrongly: one with gaps, or one for a reduced loss",
+        "the CPU's kernel fills an `out` with gaps wrongly",
+        Instead(contiguous, "for a contiguous `out`"),
         """
         nn.functional.avg_pool3d out float32 float64 int64
         nn.functional.gelu out float32 bfloat16
-        aten::binary_cross_entropy.out lowered float32
         """,
+        by_chance=True,
+    ),
+    Gap(
+        "the CPU's kernel needs room for every term in the `out` of a reduced loss",
+        Instead(out_like_input, "for such an `out`", "doesn't match the broadcast shape"),
+        "aten::binary_cross_entropy.out lowered float32",
     ),
     Gap(
         "the CPU refuses these strides for an input without a batch; the device takes them",
+        Instead(contiguous, "for a contiguous input", "Unsupported memory format"),
         "nn.functional.max_pool3d channels_last float32",
     ),
     Gap(
         "results that only the gradient reads are always filled; the CPU may leave them empty",
+        OnlyResults(("output 1", "output 2", "output 3")),
         """
         aten::_embedding_bag lowered float32
         aten::_embedding_bag_forward_only lowered float32

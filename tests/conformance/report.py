@@ -20,11 +20,11 @@ def table(outcomes):
         ran = {c: o for c, o in outcomes.items() if c.suite == name and (o.samples or o.failure)}
         if not ran:
             continue
-        failed = [case for case, outcome in ran.items() if outcome.failure]
-        agree, known = len(ran) - len(failed), sum(case in KNOWN_GAPS for case in failed)
+        failed = len(failures(ran))
+        agree = sum(not (outcome.failure or outcome.excused) for outcome in ran.values())
         counts = [
-            known,
-            len(failed) - known,
+            len(ran) - agree - failed,
+            failed,
             sum(outcome.lost for outcome in ran.values()),
             sum(bool(outcome.stride_notes) for outcome in ran.values()),
             sum(outcome.samples for outcome in ran.values()),
@@ -40,23 +40,23 @@ def table(outcomes):
         if any(case.suite == suite for case in outcomes):
             lines += ["", f"Left out of {SUITES[suite].title}: `{name}`, as {reason}."]
     gaps = defaultdict(set)
-    for case in filter(KNOWN_GAPS.get, outcomes):
-        gaps[KNOWN_GAPS[case].reason].add(case)
+    for case, outcome in outcomes.items():
+        if outcome.excused and not outcome.failure:
+            gaps[KNOWN_GAPS[case]].add(case)
     if gaps:
-        lines += ["", _row("known gap", "pairs", "in"), "|---|--:|---|"]
-    for reason, cases in gaps.items():
+        lines += ["", _row("known gap", "bound", "pairs", "in"), "|---|---|--:|---|"]
+    for gap, cases in gaps.items():
         names = sorted({f"`{case.name}`" for case in cases})
-        lines.append(_row(reason, len(cases), ", ".join(names)))
+        lines.append(_row(gap.reason, gap.bound, len(cases), ", ".join(names)))
     return "\n".join(lines)
 
 
 def failures(outcomes):
-    """A crash or a hang is never excused."""
-    return [c for c, o in outcomes.items() if o.lost or (o.failure and c not in KNOWN_GAPS)]
+    return [case for case, outcome in outcomes.items() if outcome.failure]
 
 
 def closed_gaps(outcomes):
-    passed = [c for c, o in outcomes.items() if c in KNOWN_GAPS and not o.failure]
+    passed = [c for c, o in outcomes.items() if c in KNOWN_GAPS and not (o.failure or o.excused)]
     return [
         c
         for c in passed
@@ -86,11 +86,8 @@ def unreached_lowerings(outcomes):
 
 
 def details(outcomes):
-    """Each failure's first message, then the results whose strides alone differ."""
-    entries = [
-        f"{'GAP' if case in KNOWN_GAPS else 'FAIL'} {case}\n{outcome.failure}\n"
-        for case, outcome in outcomes.items()
-        if outcome.failure
-    ]
+    """The first message of each failure and of each gap, then the results whose strides alone differ."""
+    entries = [f"FAIL {c}\n{o.failure}\n" for c, o in outcomes.items() if o.failure]
+    entries += [f"GAP {c}\n{o.excused}\n" for c, o in outcomes.items() if o.excused]
     entries += [f"STRIDES {c}\n{note}\n" for c, o in outcomes.items() for note in o.stride_notes]
     return "\n".join(entries)

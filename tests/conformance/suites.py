@@ -45,18 +45,29 @@ def _noise(like, seed, dtype=None):
     return torch.randn(like.shape, dtype=drawn_as, generator=generator).to(dtype)
 
 
-def _gradients(outputs, inputs):
+def _gradients(outputs, inputs, weight_dtype=None):
     for output in tensors(outputs):
         require_dense(output)
     outputs = [t for t in tensors(outputs) if t.requires_grad]
     inputs = [t for t in tensors(inputs) if t.requires_grad]
     if not outputs or not inputs:
         return []
-    weights = [_noise(t, seed).to(t.device) for seed, t in enumerate(outputs)]
+    weights = [
+        _noise(t, seed, weight_dtype).to(t.device, t.dtype) for seed, t in enumerate(outputs)
+    ]
     return torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
 
 
-def _call(name, function, arguments, device, backward=None):
+def _changed(arguments, change):
+    """The new arguments, and the dtype to which the old ones' run rounds its gradients' weights."""
+    if not change:
+        return arguments, None
+    dtypes = (t.dtype for t in tensors(arguments) if t.requires_grad)
+    return change(arguments), next(dtypes, None)
+
+
+def _call(name, function, arguments, device, change=None, backward=None):
+    arguments, weight_dtype = _changed(arguments, change)
     args, kwargs = move(arguments, device)
     if name == "tensor_split" and isinstance(args[1], torch.Tensor):
         args = (args[0], arguments[0][1], *args[2:])  # every device wants these on the CPU
@@ -66,7 +77,7 @@ def _call(name, function, arguments, device, backward=None):
     for tensor in tensors(output):
         require_dense(tensor)
     if backward:
-        return {"gradient": _gradients(backward(output), inputs)}
+        return {"gradient": _gradients(backward(output), inputs, weight_dtype)}
     storages = [storage_id(t) for t in inputs]
     aliases = [
         storages.index(storage_id(t)) if storage_id(t) in storages else -1 for t in tensors(output)
@@ -183,7 +194,8 @@ def _overheard(overload, dtype):
         samples = list(itertools.islice(_samples(op, dtype, requires_grad=True), 200))
         for sample in random.sample(samples, min(len(samples), 24)):
             with listener:
-                _call(op.name, op.op, _arguments(sample), "cpu", sample.output_process_fn_grad)
+                backward = sample.output_process_fn_grad
+                _call(op.name, op.op, _arguments(sample), "cpu", backward=backward)
             if len(listener.calls) >= 4:
                 return listener.calls
     return listener.calls
@@ -195,11 +207,13 @@ def lowered(overload, dtype):
         yield partial(_trial, overload.name(), overload, arguments)
 
 
-def _run_module(prototype, arguments, device):
+def _run_module(prototype, arguments, dtype, device, change):
     module = copy.deepcopy(prototype).to(device)
+    if change:
+        module, arguments = module.to(change(dtype)), change(arguments)
     args, kwargs = move(arguments, device)
     output = module(*args, **kwargs)
-    found = _gradients(output, (args, kwargs, list(module.parameters())))
+    found = _gradients(output, (args, kwargs, list(module.parameters())), change and dtype)
     # A packed sequence keeps its batch sizes on the CPU, so it cannot go by the name "output".
     name = "output" if isinstance(output, torch.Tensor) else "outputs"
     return {name: output, "gradient": found, "state": dict(module.state_dict())}
@@ -214,7 +228,7 @@ def modules(info, dtype):
             args, kwargs = move(arguments, "cpu")
             prototype(*args, **kwargs)
         description = f"{sample.desc} training={training} {_describe(arguments)}"
-        return Trial(description, partial(_run_module, prototype, arguments))
+        return Trial(description, partial(_run_module, prototype, arguments, dtype))
 
     for training in (True, False) if info.train_and_eval_differ else (True,):
         options = {"device": "cpu", "dtype": dtype, "requires_grad": True, "training": training}
@@ -223,10 +237,13 @@ def modules(info, dtype):
                 yield partial(make, sample, training)
 
 
-def _run_optimizer(info, kwargs, dtype, device):
+def _run_optimizer(info, kwargs, dtype, device, change):
+    def noise(like, seed):
+        drawn = _noise(like, seed, dtype)
+        return (change(drawn) if change else drawn).to(device)
+
     shapes = [(5, 7), (19, 3)] + ([] if info.name == "Muon" else [(37,), ()])
-    starts = [_noise(torch.empty(shape), seed, dtype) for seed, shape in enumerate(shapes)]
-    parameters = [start.to(device).requires_grad_() for start in starts]
+    parameters = [noise(torch.empty(s), seed).requires_grad_() for seed, s in enumerate(shapes)]
     optimizer = info.optim_cls(parameters, **copy.deepcopy(kwargs))
 
     def closure():
@@ -244,7 +261,7 @@ def _run_optimizer(info, kwargs, dtype, device):
         else:
             # Given gradients, so that a difference is the optimizer's own.
             for i, parameter in enumerate(parameters):
-                parameter.grad = _noise(parameter, 10 * step + i + 10).to(device)
+                parameter.grad = noise(parameter, 10 * step + i + 10)
             optimizer.step()
         if device != "cpu":
             tarry.sync()
