@@ -28,7 +28,7 @@ def parse_options():
     add("--dtypes", nargs="+", choices=DTYPE_NAMES, default=DTYPE_NAMES)
     add("--samples", type=int, help="at most this many seeded samples for each op and dtype")
     add("--slice", action="store_true", help="a seeded share of the cases, 3 samples by default")
-    add("--cap-gaps", action="store_true", help="cap known gaps' samples too, and let them pass")
+    add("--cap-gaps", action="store_true", help="cap all gaps' samples, and let gaps close")
     add("--seed", type=int, default=0)
     add("--workers", type=int, default=min(os.cpu_count() or 1, 8))
     add("--timeout", type=float, default=600, help="seconds after which a case counts as hung")
@@ -74,13 +74,14 @@ def main():
     cases = thin(everything, options.seed) if options.slice else everything
     if not cases:
         sys.exit("no case matches these suites, ops and dtypes")
-    outcomes = run(cases, options.samples or (3 if options.slice else None), options)
+    cap = options.samples or (3 if options.slice else None)
+    outcomes = run(cases, cap, options)
 
     unreached = []
     if (options.suites, options.ops, options.dtypes) == (list(SUITES), ["*"], DTYPE_NAMES):
         unreached = report.unreached_lowerings(outcomes)
 
-    closed = [] if options.cap_gaps else report.closed_gaps(outcomes)
+    closed = [] if options.cap_gaps else report.closed_gaps(outcomes, capped=bool(cap))
     options.failures.write_text(report.details(outcomes))
     print(report.table(outcomes), flush=True)
     problems = {

@@ -88,7 +88,7 @@ def run_case(case, device, cap, cap_gaps, seed):
     try:
         makers = list(enumerate(suite.trials(entry, dtype)))
         # A cap could drop the one sample that keeps a gap open.
-        if cap and (cap_gaps or case not in KNOWN_GAPS):
+        if cap and (cap_gaps or case not in KNOWN_GAPS or KNOWN_GAPS[case].by_chance):
             random.shuffle(makers)
         else:
             cap = len(makers)

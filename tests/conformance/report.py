@@ -55,12 +55,13 @@ def failures(outcomes):
     return [case for case, outcome in outcomes.items() if outcome.failure]
 
 
-def closed_gaps(outcomes):
+def closed_gaps(outcomes, capped):
+    """Some of its samples cannot show that a gap which differs by chance has closed."""
     passed = [c for c, o in outcomes.items() if c in KNOWN_GAPS and not (o.failure or o.excused)]
     return [
         c
         for c in passed
-        if not KNOWN_GAPS[c].by_chance or set(KNOWN_GAPS[c].cases()) <= set(passed)
+        if not KNOWN_GAPS[c].by_chance or (not capped and set(KNOWN_GAPS[c].cases()) <= set(passed))
     ]
 
 
@@ -86,7 +87,7 @@ def unreached_lowerings(outcomes):
 
 
 def details(outcomes):
-    """The first message of each failure and of each gap, then the results whose strides alone differ."""
+    """The first message of each failure and gap, then the results whose strides alone differ."""
     entries = [f"FAIL {c}\n{o.failure}\n" for c, o in outcomes.items() if o.failure]
     entries += [f"GAP {c}\n{o.excused}\n" for c, o in outcomes.items() if o.excused]
     entries += [f"STRIDES {c}\n{note}\n" for c, o in outcomes.items() for note in o.stride_notes]

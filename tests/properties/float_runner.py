@@ -56,9 +56,10 @@ class Runner:
         """The results of all rounds, on the host, by the round's number and a name."""
         results = {}
         with torch.set_grad_enabled(self.program.training):
-            for self.round, lines in enumerate(self.program.rounds):
+            for number, lines in enumerate(self.program.rounds):
+                self.round = number
                 for name, result in self._run_round(lines).items():
-                    results[self.round, name] = result.detach().to("cpu", copy=True)
+                    results[number, name] = result.detach().to("cpu", copy=True)
         return results
 
     def _run_round(self, lines):
