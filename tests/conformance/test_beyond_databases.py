@@ -103,3 +103,13 @@ def test_histc_counts_integers_as_it_does_floats(dtype, bins, low, high):
     x = torch.randint(10, (7, 9), dtype=dtype)
     want = torch.histc(x.double(), bins, low, high).to(dtype)
     torch.testing.assert_close(torch.histc(x.to(DEVICE), bins, low, high).cpu(), want)
+
+
+def test_the_chunked_loss_sums_half_types_in_float32():
+    options, gradients = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=2), []
+    for device in (DEVICE, "cpu"):
+        x, weight = ((8 * noise(n, 16) - 4).to(device, torch.bfloat16) for n in (200, 5))
+        target = torch.arange(200, device=device) % 5
+        F.linear_cross_entropy(x, weight.requires_grad_(), target, options=options).backward()
+        gradients.append(weight.grad.cpu())
+    torch.testing.assert_close(*gradients)

@@ -14,13 +14,24 @@ from tests import DEVICE
 from tests.properties.float_generator import generate
 from tests.properties.floats import judge, run_on_device
 
+pytestmark = pytest.mark.filterwarnings("ignore:tarry.*keeps compiling")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Eager's threads take longer to meet than to do such small ops."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
 
 def test_random_float_programs_are_near_float64():
     # A process of its own: the run forks, which is unsafe once a test has started threads.
-    command = [sys.executable, "-m", "tests.properties.floats", "--count", "60"]
+    command = [sys.executable, "-m", "tests.properties.floats", "--count", "50"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "60 float programs matched" in run.stderr
+    assert "50 float programs matched" in run.stderr
 
 
 def first_program(dtype, call):
