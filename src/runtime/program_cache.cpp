@@ -1,5 +1,7 @@
 #include "runtime/program_cache.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <iostream>
 
@@ -17,6 +19,16 @@ constexpr size_t kMostVariants = 64;
 
 int64_t cost_of(const Trace& trace) { return std::ssize(trace.records) + 4; }
 
+// As the caches turn over, they leave gaps all through the heap. The C library gives back only what
+// is free at its end, unless it is asked.
+void trim_heap_now_and_then(int64_t cost) {
+  constexpr int64_t kCostBetweenTrims = 1 << 15;
+  static int64_t since_trim = 0;
+  if ((since_trim += cost) < kCostBetweenTrims) return;
+  since_trim = 0;
+  malloc_trim(0);
+}
+
 }  // namespace
 
 BoundProgram ProgramCache::prepare(const Trace& trace) {
@@ -26,6 +38,7 @@ BoundProgram ProgramCache::prepare(const Trace& trace) {
     if (auto program = known->program.lock()) return {std::move(program), known->binding};
     if (!known->splits.empty()) return {nullptr, nullptr, known->splits};
   }
+  trim_heap_now_and_then(cost_of(trace));
   std::shared_ptr<const Program> program;
   {
     const Stopwatch watch(stats().bind_seconds);

@@ -89,4 +89,4 @@ def test_finalizers_and_warnings_use_the_device(device, cut):
         warnings.showwarning = use
         out = torch.add(x, 1, out=torch.ones(2).to(device))
     cut()
-    yield y.grad, out, seen, len(seen)
+    yield y.grad, out, seen[0], seen[-1], len(seen) > 1

@@ -1,4 +1,4 @@
-"""Long runs under a memory cap, in which resident memory must not grow by more than 5%."""
+"""Long runs under a memory cap, in which resident memory must not grow by more than 2%."""
 
 import argparse
 import random
@@ -72,7 +72,7 @@ def main():
         megabytes = [psutil.Process().memory_info().rss >> 20 for _ in run(count)]
         growth = megabytes[-1] / megabytes[0] - 1
         print(f"{run.__name__}: {growth:+.1%}; MB after each tenth: {megabytes}", flush=True)
-        grown |= growth > 0.05
+        grown |= growth > 0.02
     return int(grown)
 
 

@@ -314,8 +314,10 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     const bool costs = takes_memory(root);
     if (costs && root - seed >= kNearby) continue;
     // The rounds of a loop over one array must not all make their temporaries at once.
-    const bool waits = costs && is_mapped(graph_[root]) && homes_.uses.next_library[seed] < root;
-    const ir::Int bytes = waits ? ir::numel(graph_[root].shape) * size_of(graph_[root].dtype) : 0;
+    const bool waits = costs && homes_.uses.next_library[seed] < root;
+    const ir::Node& made = graph_[root];
+    const ir::DType dtype = made.op == Op::Update ? made.inputs[0].dtype : made.dtype;
+    const ir::Int bytes = waits ? ir::numel(made.shape) * size_of(dtype) : 0;
     if (waits && waiting >= kMostWaiting && waiting_bytes + bytes > ir::kMostAddedBytes) continue;
     // What is in the way may be some small thing, such as the cast of a bias.
     while (!attempt([&] { return push(id) && fits(); }) && is_ready(blocker_))
