@@ -60,6 +60,7 @@ target_link_options(_C PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed")
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
 set_property(SOURCE src/torch/profiler.cpp PROPERTY COMPILE_OPTIONS -isystem${kineto_folder})
+set_property(SOURCE src/torch/autocast.cpp PROPERTY INCLUDE_DIRECTORIES ${autocast_folder})
 # Importing Tarry reads this before it loads the extension.
 set(stamp $<TARGET_FILE_DIR:_C>/torch_version.txt)
 add_custom_command(TARGET _C POST_BUILD COMMAND ${CMAKE_COMMAND} -E echo ${torch_version} > ${stamp})

@@ -19,7 +19,7 @@ from benchmarks.measure import make_step, timed
 from benchmarks.turns import take_turns
 
 WORKLOADS = ("resnet18_train", "bert_train", "llama_train", "encoder_serve", "resnet50_infer")
-ATEN_OPS = {f"aten::{op}" for op in ("mm", "bmm", "addmm", "convolution", "convolution_backward")}
+ATEN_OPS = {f"aten::{op}" for op in ("mm", "bmm", "addmm", "_convolution", "convolution_backward")}
 TARRY_STEPS = ("matmul", "conv")
 WARM_UP_STEPS = 2
 TURNS = 5

@@ -40,3 +40,12 @@ foreach(library c10 torch_cpu torch_python)
     NO_DEFAULT_PATH NO_CACHE REQUIRED)
   target_link_libraries(tarry_torch INTERFACE ${${library}_path})
 endforeach()
+
+# The lists of ops that autocast casts, cut from a header that would include every op.
+find_file(autocast_header ATen/autocast_mode.h HINTS ${torch_folder}/include ${conda_prefix}/include
+  NO_DEFAULT_PATH NO_CACHE REQUIRED)
+file(READ ${autocast_header} autocast_text)
+string(REGEX MATCHALL "#define AT_FORALL_[A-Z0-9_]+([^\n]*\\\\\n)+[^\n]*\n" autocast_lists "${autocast_text}")
+list(JOIN autocast_lists "" autocast_lists)
+set(autocast_folder ${PROJECT_BINARY_DIR}/autocast)
+file(GENERATE OUTPUT ${autocast_folder}/autocast_lists.inc CONTENT "${autocast_lists}")

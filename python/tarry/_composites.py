@@ -25,7 +25,7 @@ def register() -> None:
     """Must come before the engine's own ops, which take all that have no kernel yet."""
     _library.impl("_native_multi_head_attention", _attention, "PrivateUse1")
     _library.impl("_transformer_encoder_layer_fwd", _encoder_layer, "PrivateUse1")
-    _library.impl("_nested_tensor_from_mask", _nest, "PrivateUse1")
+    _library.impl("_nested_tensor_from_mask", nest, "PrivateUse1")
     _library.impl("_lazy_clone", _lazy_clone, "PrivateUse1")
 
 
@@ -106,7 +106,7 @@ def _encoder_layer(
     return x
 
 
-def _nest(padded: Tensor, kept: Tensor, mask_check: bool = True) -> Tensor:
+def nest(padded: Tensor, kept: Tensor, mask_check: bool = True) -> Tensor:
     positions = torch.arange(kept.size(1), device=kept.device)
     raise NestedTensorWanted(padded, positions >= kept.sum(1, keepdim=True))
 

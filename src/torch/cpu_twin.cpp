@@ -26,6 +26,7 @@ const std::map<std::string, Twin> kTwins = {
      {3,
       "aten::_scaled_dot_product_flash_attention_for_cpu_backward",
       {0, 1, 2, 3, 6, 7, 12, 13, 4, 16}}},
+    {"aten::_scaled_dot_product_flash_attention_for_cpu", {1}},
     {"aten::_embedding_bag", {1}},
     {"aten::_embedding_bag_forward_only", {1}},
 };

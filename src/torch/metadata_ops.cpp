@@ -1,11 +1,7 @@
 // Ops that are never recorded: they make or change a tensor's sizes, strides and storage.
-#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
-#include <ATen/ExpandUtils.h>
-#include <ATen/SDPBackend.h>
 #include <ATen/native/Resize.h>
 #include <ATen/native/ResizeCommon.h>
-#include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -97,31 +93,6 @@ bool can_share_impl(const Tensor& self, const Tensor& from) {
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
-// Must accept no more than the lowering of the overrideable attention op does.
-int64_t choose_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                         const optional<Tensor>& mask, double dropout, bool, optional<double>,
-                         bool grouped) {
-  const auto is_usable = [&](const Tensor& x) {
-    return x.dim() == 4 && x.sym_numel() > 0 && x.sym_size(0) == query.sym_size(0);
-  };
-  const auto mask_fits = [&] {
-    const std::vector<c10::SymInt> scores = {query.sym_size(0), query.sym_size(1),
-                                             query.sym_size(2), key.sym_size(2)};
-    return !mask->requires_grad() && at::is_expandable_to(mask->sym_sizes(), scores);
-  };
-  const bool fused =
-      at::globalContext().userEnabledFlashSDP() &&
-      at::globalContext().userEnabledOverrideableSDP() &&
-      (query.scalar_type() == at::kFloat || query.scalar_type() == at::kBFloat16 ||
-       query.scalar_type() == at::kHalf) &&
-      is_usable(query) && is_usable(key) && is_usable(value) && dropout >= 0 && dropout <= 1 &&
-      key.sym_sizes().slice(0, 3) == value.sym_sizes().slice(0, 3) &&
-      query.sym_size(3) == key.sym_size(3) &&
-      (grouped ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1)) &&
-      (!mask || !mask->defined() || mask_fits());
-  return static_cast<int64_t>(fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
-}
-
 }  // namespace
 
 void register_metadata_ops(torch::Library& library) {
@@ -141,9 +112,7 @@ void register_metadata_ops(torch::Library& library) {
   library.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
   library.impl("_local_scalar_dense", TORCH_FN(read_scalar));
   library.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_share_impl));
-  library.impl("_fused_sdp_choice", TORCH_FN(choose_attention));
   library.impl("record_stream", [](Tensor&, at::Stream) {});
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
 }
 
 }  // namespace tarry::aten

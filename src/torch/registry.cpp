@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "runtime/stats.h"
+#include "torch/decompositions.h"
 #include "torch/device.h"
 #include "torch/recorder.h"
 
@@ -161,6 +162,7 @@ void register_ops() {
   auto& library =
       *new torch::Library(torch::Library::IMPL, "aten", kDispatchKey, __FILE__, __LINE__);
   register_metadata_ops(library);
+  register_attention_choice(library);
   Overloads overloads;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     const auto op = c10::Dispatcher::singleton().findSchema(name);
@@ -194,6 +196,7 @@ void register_ops() {
         DispatchKey::QuantizedPrivateUse1, DispatchKey::NestedTensorPrivateUse1}) {
     register_fallback(key, torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
   }
+  register_decompositions();
   register_autocast();
 }
 

@@ -41,6 +41,7 @@ const std::vector<const Op*>& lowered_ops();
 
 // The ops that only change sizes and strides, or are otherwise not recorded.
 void register_metadata_ops(torch::Library& library);
+void register_attention_choice(torch::Library& library);
 void register_autocast();
 
 }  // namespace tarry::aten

@@ -3,9 +3,9 @@
 Most of them take `"xla"` for PyTorch/XLA's device. Each patch leaves other devices alone.
 """
 
-from tarry._patches import layers, optimizers, parallel, tensors, transforms
+from tarry._patches import attention, autocast, layers, optimizers, parallel, tensors, transforms
 
 
 def apply() -> None:
-    for patches in (tensors, parallel, transforms, layers, optimizers):
+    for patches in (tensors, parallel, transforms, autocast, attention, layers, optimizers):
         patches.apply()

@@ -1,9 +1,13 @@
 """Patches for single layers."""
 
+import contextlib
+import functools
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 
 from tarry import _composites
 from tarry._imports import after_import
@@ -12,6 +16,7 @@ from tarry._patches.tools import NAME, Function, replaces
 
 def apply() -> None:
     _patch_transformer_encoder()
+    after_import("torch.export.decomp_utils", _patch_exported_cells)
     after_import("kernels._internals.layer.kernelize", _patch_hub_kernels)
 
 
@@ -21,7 +26,8 @@ def _patch_transformer_encoder() -> None:
     @replaces(torch.nn.TransformerEncoder, "forward")
     def forward(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return original(self, *args, **kwargs)
+            with _nesting_unrecorded() if torch.jit.is_tracing() else contextlib.nullcontext():
+                return original(self, *args, **kwargs)
         except _composites.NestedTensorWanted as wanted:
             x, padding = wanted.padded, wanted.padding
         # What the padding holds must not matter, even if it is NaN.
@@ -30,6 +36,37 @@ def _patch_transformer_encoder() -> None:
             x = layer(x, src_mask=None, is_causal=False, src_key_padding_mask=padding)
         x = x.masked_fill(padding[..., None], 0)
         return x if self.norm is None else self.norm(x)
+
+
+@contextlib.contextmanager
+def _nesting_unrecorded() -> Iterator[None]:
+    """TorchScript's tracer crashes if an op that it has begun to record raises."""
+    original = torch._nested_tensor_from_mask
+
+    def nest(padded: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        function: Function = _composites.nest if padded.device.type == NAME else original
+        return function(padded, *args, **kwargs)
+
+    torch._nested_tensor_from_mask = nest  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch._nested_tensor_from_mask = original
+
+
+def _patch_exported_cells(module: types.ModuleType) -> None:
+    """`torch.export` decomposes below autograd, and so would miss the device's decompositions."""
+
+    def decompose(op: Any, gates: torch.Tensor, *args: Any) -> Any:
+        if gates.device.type != NAME:
+            return NotImplemented
+        return op._op_dk(DispatchKey.AutogradPrivateUse1, gates, *args)
+
+    @replaces(module.CustomDecompTable, "__init__")
+    def initialise(original: Function, self: Any) -> None:
+        original(self)
+        for cell in (torch.ops.aten._thnn_fused_lstm_cell, torch.ops.aten._thnn_fused_gru_cell):
+            self.decomp_table[cell.default] = functools.partial(decompose, cell.default)
 
 
 def _patch_hub_kernels(module: types.ModuleType) -> None:

@@ -1,6 +1,5 @@
 """Patches for the parts of PyTorch that rewrite or trace ops."""
 
-import threading
 from typing import Any
 
 import torch
@@ -9,28 +8,7 @@ from tarry._patches.tools import NAME, Function, replaces
 
 
 def apply() -> None:
-    _patch_autocast_default()
     _patch_compile()
-
-
-def _patch_autocast_default() -> None:
-    """The default is float16, and is kept for each thread; ours is bfloat16, as on the CPU."""
-    thread = threading.local()
-
-    def set_default() -> None:
-        if not hasattr(thread, "has_default") and not torch.is_autocast_enabled(NAME):
-            torch.set_autocast_dtype(NAME, torch.bfloat16)
-            thread.has_default = True
-
-    @replaces(torch.autocast, "__init__")
-    def initialise(
-        original: Function, self: Any, device_type: str, *args: Any, **rest: Any
-    ) -> None:
-        if device_type == NAME:
-            set_default()
-        original(self, device_type, *args, **rest)
-
-    set_default()
 
 
 def _patch_compile() -> None:

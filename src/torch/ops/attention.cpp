@@ -1,11 +1,19 @@
-// Scaled dot-product attention, in the form that PyTorch lets a device supply.
+// Scaled dot-product attention: the CPU's fused op, and the more general one that PyTorch lets a
+// device supply. `torch/attention_choice.cpp` says which is used.
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {
 namespace {
 
-// The node's inputs up to the random stream, from the op's (query, key, value, bias) at `first`.
-std::vector<Value> common_inputs(const Args& a, int first, int dropout, int scale) {
+// The positions of an op's arguments. Key and value follow the query, the flag for causality
+// follows the dropout, and the log-sum-exp follows the output.
+struct Positions {
+  int query, bias, dropout, scale, output = -1;
+};
+
+// The node's inputs up to the random stream.
+std::vector<Value> common_inputs(const Args& a, const Positions& at) {
+  const int first = at.query;
   const Value query = a.floats(first), key = a.floats(first + 1, query.dtype),
               value = a.floats(first + 2, query.dtype);
   require(math_type(query.dtype) == DType::F32 && query.rank() == 4 && key.rank() == 4 &&
@@ -14,69 +22,92 @@ std::vector<Value> common_inputs(const Args& a, int first, int dropout, int scal
   require(key.size(0) == query.size(0) && query.size(1) % key.size(1) == 0 &&
           key.size(3) == query.size(3));
   for (int axis : {0, 1, 2}) require(value.size(axis) == key.size(axis));
-  const Value probability = a.scalar(dropout, DType::F64);
+  const Value probability = a.scalar(at.dropout, DType::F64);
   // A scalar in the place of the bias says that there is none.
   Value bias = probability;
-  if (a.has(first + 3)) {
-    require(math_type(a.dtype(first + 3)) == DType::F32);
-    bias = expand(in_memory(a.floats(first + 3)),
+  if (a.has(at.bias)) {
+    require(math_type(a.dtype(at.bias)) == DType::F32);
+    bias = expand(in_memory(a.floats(at.bias)),
                   {query.size(0), query.size(1), query.size(2), key.size(2)});
   }
   return {query,
           key,
           value,
           bias,
-          a.has(scale) ? a.scalar(scale, DType::F64) : rsqrt(size_value(query.size(3), DType::F64)),
+          a.has(at.scale) ? a.scalar(at.scale, DType::F64)
+                          : rsqrt(size_value(query.size(3), DType::F64)),
           probability};
 }
 
 Shape by_position(X x, Int features) { return {x.size(0), x.size(2), x.size(1), features}; }
 Value by_head(X x, DType dtype) { return transpose(cast(x, dtype), 1, 2); }
 
-Results attention(const Args& a) {
-  require(!a.flag(6));
-  std::vector<Value> inputs = common_inputs(a, 0, 4, 7);
-  const Value query = inputs[kQuery], key = a.random_key(), counter = a.random_counter();
+Results forward(const Args& a, const Positions& at, X key, X counter) {
+  std::vector<Value> inputs = common_inputs(a, at);
+  const Value query = inputs[kQuery];
   const std::vector<Shape> shapes = {by_position(query, inputs[kValue].size(3)),
                                      by_position(query, 1)};
   inputs.insert(inputs.end(), {key, counter});
-  const std::vector<Value> results =
-      library_node({.op = Op::Attention, .inputs = std::move(inputs), .index = a.flag(5)}, shapes);
-  return {by_head(results[0], query.dtype),
-          squeeze(by_head(results[1], DType::F32), 3),
-          {},
-          {},
-          {},
-          {},
-          key,
-          counter,
-          {}};
+  const std::vector<Value> results = library_node(
+      {.op = Op::Attention, .inputs = std::move(inputs), .index = a.flag(at.dropout + 1)}, shapes);
+  return {by_head(results[0], query.dtype), squeeze(by_head(results[1], DType::F32), 3)};
 }
 
-Results attention_backward(const Args& a) {
-  require(!a.list(5).flag(3) || !a.has(4));
-  std::vector<Value> inputs = common_inputs(a, 1, 12, 16);
+Results backward(const Args& a, const Positions& at, X key, X counter) {
+  std::vector<Value> inputs = common_inputs(a, at);
   const DType dtype = inputs[kQuery].dtype;
   std::vector<Shape> shapes;
   for (int i : {kQuery, kKey, kValue}) shapes.push_back(by_position(inputs[i], inputs[i].size(3)));
-  Shape output = a.shape(1);
+  Shape output = a.shape(at.query);
   output[3] = inputs[kValue].size(3);
-  require(a.shape(0) == output && a.shape(6) == output &&
-          a.shape(7) == Shape(output.begin(), output.end() - 1));
+  require(a.shape(0) == output && a.shape(at.output) == output &&
+          a.shape(at.output + 1) == Shape(output.begin(), output.end() - 1));
   inputs.insert(inputs.end(),
-                {a.scalar(14, DType::I64), a.scalar(15, DType::I64), a.floats(6, dtype),
-                 unsqueeze(a.floats(7, DType::F32), 3), a.floats(0, dtype)});
+                {key, counter, a.floats(at.output, dtype),
+                 unsqueeze(a.floats(at.output + 1, DType::F32), 3), a.floats(0, dtype)});
   const std::vector<Value> results = library_node(
-      {.op = Op::AttentionGrad, .inputs = std::move(inputs), .index = a.flag(13)}, shapes);
-  return {by_head(results[0], dtype), by_head(results[1], dtype), by_head(results[2], dtype), {}};
+      {.op = Op::AttentionGrad, .inputs = std::move(inputs), .index = a.flag(at.dropout + 1)},
+      shapes);
+  return {by_head(results[0], dtype), by_head(results[1], dtype), by_head(results[2], dtype)};
+}
+
+// Without dropout the random stream is not read, so any scalar will do for it.
+template <auto kPass, Positions kAt>
+Results flash(const Args& a) {
+  require(a[kAt.dropout].sample() == 0 && a.shape(kAt.query + 1) == a.shape(kAt.query + 2));
+  require(!a.has(kAt.bias) || a.shape(kAt.bias).size() == 2 || a.shape(kAt.bias).size() == 4);
+  const Value stream = a.scalar(kAt.dropout, DType::F64);
+  return kPass(a, kAt, stream, stream);
+}
+
+Results overrideable(const Args& a) {
+  require(!a.flag(6));
+  const Value key = a.random_key(), counter = a.random_counter();
+  const Results results =
+      forward(a, {.query = 0, .bias = 3, .dropout = 4, .scale = 7}, key, counter);
+  return {results[0], results[1], {}, {}, {}, {}, key, counter, {}};
+}
+
+Results overrideable_backward(const Args& a) {
+  require(!a.list(5).flag(3) || !a.has(4));
+  const Results results =
+      backward(a, {.query = 1, .bias = 4, .dropout = 12, .scale = 16, .output = 6},
+               a.scalar(14, DType::I64), a.scalar(15, DType::I64));
+  return {results[0], results[1], results[2], {}};
 }
 
 const Table kTable = {
+    {"_scaled_dot_product_flash_attention_for_cpu",
+     flash<forward, Positions{.query = 0, .bias = 5, .dropout = 3, .scale = 6}>,
+     {.layout = Layout::Elementwise}},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward",
+     flash<backward, Positions{.query = 1, .bias = 8, .dropout = 6, .scale = 9, .output = 4}>,
+     {.layout = Layout::AsComputed}},
     {"_scaled_dot_product_fused_attention_overrideable",
-     attention,
+     overrideable,
      {.layout = Layout::Elementwise}},
     {"_scaled_dot_product_fused_attention_overrideable_backward",
-     attention_backward,
+     overrideable_backward,
      {.layout = Layout::AsComputed}},
 };
 

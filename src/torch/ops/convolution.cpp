@@ -108,7 +108,8 @@ Results convolution_backward(const Args& a) {
 }
 
 const Table kTable = {
-    {"convolution", convolution, kMemoryFormat},
+    // `convolution` calls this one, which is the one that TorchScript's tracer records.
+    {"_convolution", convolution, kMemoryFormat},
     {"convolution_backward", convolution_backward, kMemoryFormat},
 };
 
