@@ -2,7 +2,7 @@
 # Builds under a sanitizer, in a folder of its own, and runs what is named:
 #   engine    the C++ tests under AddressSanitizer and UBSan
 #   threads   the C++ tests of the runtime under ThreadSanitizer
-#   programs  random programs through PyTorch, under AddressSanitizer and UBSan
+#   programs  random programs through PyTorch, under AddressSanitizer and UBSan; PROGRAMS says how many
 #   parsers   libFuzzer on settings and cache files; needs Clang and its runtime
 set -euo pipefail
 
@@ -33,7 +33,7 @@ programs() {
   preload=$(for library in libasan.so libstdc++.so; do c++ -print-file-name=$library; done | xargs)
   # Python and PyTorch leave much unfreed at exit.
   LD_PRELOAD=$preload ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/address \
-    "$python" -m tests.properties.programs --count 1000
+    "$python" -m tests.properties.programs --count "${PROGRAMS:-1000}"
 }
 
 parsers() {

@@ -74,8 +74,10 @@ JOBS = {  # the longest first
     "random programs": (module, "tests.properties.programs --count 50 --workers 1"),
     "errors and aliasing": (
         module,
-        "pytest -q tests/faults/test_errors.py tests/faults/test_aliasing.py",
+        "pytest -q tests/faults/test_errors.py tests/faults/test_failures.py"
+        " tests/faults/test_aliasing.py",
     ),
+    "random failures": (module, "tests.properties.failures --count 8"),
     "mlp_train": (train, "mlp_train"),
 }
 

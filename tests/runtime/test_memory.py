@@ -69,14 +69,14 @@ def test_temporaries_share_an_arena():
     assert counts("peak_bytes") - before < 10 * x.nbytes
 
 
-def test_a_program_past_the_limit_raises_and_writes_nothing():
+def test_a_program_past_the_limit_loses_only_what_does_not_fit():
     kept = floats(1)
     tarry.config.memory_limit = in_use() + 16 * MEGABYTE
     kept += 1
     too_large = floats(32)
     with pytest.raises(torch.OutOfMemoryError, match="32 MiB.*memory_limit"):
         too_large.cpu()
-    assert kept.unique().tolist() == [1]
+    assert kept.unique().tolist() == [2]
     assert floats(4).cpu().sum() == MEGABYTE
 
 

@@ -3,9 +3,29 @@
 Most of them take `"xla"` for PyTorch/XLA's device. Each patch leaves other devices alone.
 """
 
-from tarry._patches import global_state, layers, optimizers, parallel, sharing, tensors, transforms
+from tarry._patches import (
+    attention,
+    autocast,
+    global_state,
+    layers,
+    optimizers,
+    parallel,
+    sharing,
+    tensors,
+    transforms,
+)
 
 
 def apply() -> None:
-    for patches in (tensors, sharing, parallel, transforms, layers, optimizers, global_state):
+    for patches in (
+        tensors,
+        sharing,
+        parallel,
+        transforms,
+        autocast,
+        attention,
+        layers,
+        optimizers,
+        global_state,
+    ):
         patches.apply()
