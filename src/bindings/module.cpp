@@ -20,6 +20,7 @@
 #include "torch/openmp.h"
 #include "torch/registry.h"
 #include "torch/storage.h"
+#include "torch/write_kind.h"
 
 namespace tarry {
 
@@ -79,6 +80,13 @@ py::dict read_stats() {
   return values;
 }
 
+// Null for a tensor of another device, and for a subclass that wraps others.
+runtime::Buffer* find_buffer(const at::Tensor& tensor) {
+  const bool has_one = tensor.defined() && aten::is_on_device(tensor) && tensor.has_storage() &&
+                       !tensor.key_set().has(c10::DispatchKey::Python);
+  return has_one ? &aten::buffer_of(tensor.storage()) : nullptr;
+}
+
 // Null if none of the parameters has a gradient on the device.
 std::shared_ptr<runtime::Buffer> guard_gradients(const py::iterable& parameters) {
   std::vector<runtime::Argument> gradients;
@@ -86,13 +94,10 @@ std::shared_ptr<runtime::Buffer> guard_gradients(const py::iterable& parameters)
     if (!THPVariable_Check(parameter.ptr())) continue;
     const at::Tensor& tensor = THPVariable_Unpack(parameter.ptr());
     if (!aten::is_on_device(tensor) || !tensor.is_leaf()) continue;
-    const at::Tensor& given = tensor.grad();
-    const at::Tensor gradient = given.defined() && given.is_sparse() ? given._values() : given;
-    // A subclass that wraps other tensors has no buffer of its own.
-    if (gradient.defined() && aten::is_on_device(gradient) && gradient.has_storage() &&
-        !gradient.key_set().has(c10::DispatchKey::Python)) {
-      gradients.push_back({&aten::buffer_of(gradient.storage()), 0});
-    }
+    const at::Tensor& gradient = tensor.grad();
+    const bool sparse = gradient.defined() && gradient.is_sparse();
+    if (runtime::Buffer* buffer = find_buffer(sparse ? gradient._values() : gradient))
+      gradients.push_back({buffer, 0});
   }
   return Engine::get().make_guard(std::move(gradients));
 }
@@ -113,8 +118,11 @@ void bind_engine(py::module_& module) {
       .def("wait", [](const Mark& mark) { Engine::get().wait_for(mark); });
   module.def("has_failed", [] { return Engine::get().has_failed(); });
   module.def("is_poisoned", [](const at::Tensor& tensor) {
-    return aten::is_on_device(tensor) && tensor.has_storage() &&
-           Engine::get().is_poisoned(aten::buffer_of(tensor.storage()));
+    const runtime::Buffer* buffer = find_buffer(tensor);
+    return buffer != nullptr && Engine::get().is_poisoned(*buffer);
+  });
+  module.def("forget_first_tensor", [](const at::Tensor& tensor) {
+    if (runtime::Buffer* buffer = find_buffer(tensor)) aten::forget_first_tensor(*buffer);
   });
   module.def("finish_all", [](const std::string& cause, bool calls_only) {
     Engine::get().finish_all(cause, calls_only);

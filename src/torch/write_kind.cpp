@@ -33,7 +33,8 @@ at::TensorBase remember_first_tensor(at::TensorBase tensor) {
 }
 
 void forget_first_tensor(runtime::Buffer& buffer) {
-  if (void* first = buffer.first_tensor.load())
+  if (buffer.first_tensor.load() == nullptr) return;
+  if (void* first = buffer.first_tensor.exchange(nullptr))
     c10::raw::weak_intrusive_ptr::decref(static_cast<c10::TensorImpl*>(first));
 }
 

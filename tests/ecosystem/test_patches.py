@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import tarry
+from tarry._patches.tools import forget_name
 from tests import DEVICE
 from tests.faults.support import like_cpu, randn, whole
 
@@ -52,6 +53,19 @@ def test_byteswap(device, cut):
     cut()
     x.untyped_storage().byteswap(torch.int16)
     yield x
+
+
+@like_cpu
+def test_swap_tensors(device, cut):
+    a, b = torch.ones(2, device=device), whole(3).to(device)
+    cut()
+    torch.utils.swap_tensors(a, b)
+    yield a, b
+
+
+def test_a_patch_that_matches_nothing_is_refused():
+    with pytest.raises(RuntimeError, match="cannot be patched"):
+        forget_name(lambda device: device == "cuda")
 
 
 def saved_and_loaded(tensors, **options):

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import DLDeviceType
 
+from tarry._native import native
 from tarry._patches.tools import NAME, Function, forget_name, replaces
 
 
@@ -14,6 +15,7 @@ def apply() -> None:
     forget_name(torch.Tensor._reduce_ex_internal)
     _patch_storage_bytes()
     _patch_dlpack()
+    _patch_swap()
 
 
 def _patch_is_xla() -> None:
@@ -71,3 +73,13 @@ def _patch_dlpack() -> None:
         return original(ext_tensor.cpu()).to(target)
 
     torch.from_dlpack = torch.utils.dlpack.from_dlpack
+
+
+def _patch_swap() -> None:
+    """`swap_tensors` refuses a tensor with a weak reference, and a buffer has one to its first."""
+
+    @replaces(torch._C, "_swap_tensor_impl")
+    def swap(original: Function, *tensors: torch.Tensor) -> None:
+        for tensor in tensors:
+            native.forget_first_tensor(tensor)
+        original(*tensors)

@@ -1,11 +1,13 @@
 #include "backends/pjrt/client.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include "backends/pjrt/options.h"
+#include "runtime/allocator.h"
 
 namespace tarry::pjrt {
 namespace {
@@ -174,9 +176,31 @@ Loaded Client::compile(const std::string& stablehlo) const {
                              .code_size = stablehlo.size(),
                              .format = format.data(),
                              .format_size = format.size()};
-  return own(TARRY_PJRT(library_, Client_Compile, .client = client_, .program = &program,
-                        .compile_options = options.data(), .compile_options_size = options.size())
-                 .executable);
+  Loaded loaded =
+      own(TARRY_PJRT(library_, Client_Compile, .client = client_, .program = &program,
+                     .compile_options = options.data(), .compile_options_size = options.size())
+              .executable);
+  if (device_kind() == "cpu") check_fits_host(loaded);
+  return loaded;
+}
+
+// XLA's CPU plugin allocates only after it has taken the donated arrays, which a failure would
+// lose.
+void Client::check_fits_host(const Loaded& program) const {
+  int64_t bytes = 0;
+  try {
+    const auto executable =
+        own(TARRY_PJRT(library_, LoadedExecutable_GetExecutable, .loaded_executable = program.get())
+                .executable);
+    const auto stats =
+        TARRY_PJRT(library_, Executable_GetCompiledMemoryStats, .executable = executable.get());
+    bytes = stats.output_size_in_bytes + stats.temp_size_in_bytes;
+  } catch (const std::runtime_error&) {
+    return;  // a plugin need not say
+  }
+  if (bytes / getpagesize() <= sysconf(_SC_PHYS_PAGES)) return;
+  throw runtime::OutOfMemory("tarry: out of memory: a program needs " + std::to_string(bytes) +
+                             " bytes, which is more than the machine has");
 }
 
 std::string Client::serialise(const Loaded& program) const {

@@ -42,6 +42,8 @@ class Client {
                              size_t results, int device) const;
 
  private:
+  void check_fits_host(const Loaded& program) const;
+
   template <typename Handle>
   Owned<Handle> own(Handle* handle) const {
     return {handle, Destroy{&library_}};
