@@ -76,7 +76,7 @@ conformance: build ## compare PyTorch's operators with the CPU's results
 fuzz: build ## compare random programs with the CPU's results
 	"$(BIN)/python" -m tests.properties.programs --count 100000 $(ARGS)
 	"$(BIN)/python" -m tests.properties.floats --count 2000 $(ARGS)
-	"$(BIN)/python" -m tests.properties.failures --count 1000
+	"$(BIN)/python" -m tests.properties.failures --count 1000 $(ARGS)
 
 plugin-test: export TARRY_DEVICE = $(PLUGIN)
 plugin-test: build ## compare a PJRT plugin, named by PLUGIN, with the CPU's results

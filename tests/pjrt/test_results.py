@@ -77,7 +77,7 @@ JOBS = {  # the longest first
         "pytest -q tests/faults/test_errors.py tests/faults/test_failures.py"
         " tests/faults/test_aliasing.py",
     ),
-    "random failures": (module, "tests.properties.failures --count 8"),
+    "random failures": (module, "tests.properties.failures --count 8 --workers 1"),
     "mlp_train": (train, "mlp_train"),
 }
 

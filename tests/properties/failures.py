@@ -4,7 +4,6 @@ Those are what eager leaves when the failing ops, and all that depends on them, 
 numbers are training loops with bad batches. Program number n depends on n alone.
 """
 
-import argparse
 import contextlib
 import random
 import sys
@@ -14,9 +13,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import tarry
-from tests import DEVICE
+from tests.properties.command import main
 
 SIZE = 4
+ROUNDS = 3  # of each program, with other cuts
 ERRORS = (IndexError, RuntimeError)
 
 # `a` and `b` are square tensors of whole numbers, and `i` is a vector of indices.
@@ -149,14 +149,14 @@ def random_cuts(rng):
         hear_all_errors()
 
 
-def check_statements(seed, rounds):
+def check_statements(seed, device):
     rng = random.Random(seed)
     statements = draw_statements(rng)
     want, script = run_skipping(statements, seed), "\n".join(text for text, *_ in statements)
     # A call that has never succeeded runs at once, and would raise before its result has a name.
-    torch.linalg.cholesky_ex(torch.eye(SIZE).to(DEVICE), check_errors=True)
-    for _ in range(rounds):
-        scope = new_scope(DEVICE, seed)
+    torch.linalg.cholesky_ex(torch.eye(SIZE).to(device), check_errors=True)
+    for _ in range(ROUNDS):
+        scope = new_scope(device, seed)
         with random_cuts(rng) as maybe_cut:
             for text, *_ in statements:
                 exec(text, scope)
@@ -206,34 +206,29 @@ def train(device, seed, maybe_cut):
     return [total, *(parameter.detach() for parameter in model.parameters())]
 
 
-def check_training(seed, rounds):
+def check_training(seed, device):
     want = train("cpu", seed, lambda: None)
     rng = random.Random(seed)
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         with random_cuts(rng) as maybe_cut:
-            got = train(DEVICE, seed, maybe_cut)
+            got = train(device, seed, maybe_cut)
         torch.testing.assert_close([tensor.cpu() for tensor in got], want)
 
 
-def check(seed, rounds=3):
-    (check_training if seed % 2 else check_statements)(seed, rounds)
+def check(seed, device):
+    (check_training if seed % 2 else check_statements)(seed, device)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0, help="the number of the first program")
-    options = parser.parse_args()
-    failed = 0
-    for seed in range(options.seed, options.seed + options.count):
-        try:
-            check(seed)
-        except Exception as error:
-            failed += 1
-            print(f"Program {seed} fails: {type(error).__name__}: {error}", flush=True)
-    print(f"{options.count - failed} programs matched, {failed} failed", file=sys.stderr)
-    return int(failed > 0)
+def check_seed(seed, device):
+    try:
+        return check(seed, device)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def explain(seed, message, device):
+    return f"Program {seed} fails on {device}: {message}"
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, check_seed, explain, 200, timeout=300))

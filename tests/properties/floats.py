@@ -6,18 +6,14 @@ line is disturbed by as much as a rounding. Program number n depends on n alone:
 `--seed n --count 1`.
 """
 
-import argparse
 import contextlib
 import functools
-import os
 import sys
-import warnings
 
 import torch
 
 import tarry
-from tests import DEVICE
-from tests.conformance.pool import Lost, run_tasks
+from tests.properties.command import main
 from tests.properties.float_generator import generate
 from tests.properties.float_runner import Runner
 
@@ -82,45 +78,15 @@ def check_seed(seed, device):
     return None
 
 
-def explain(seed, message):
+def explain(seed, message, device):
     program = generate(seed)
     purpose = "with" if program.training else "without"
-    text = [f"# Program {seed} fails: {message}"]
+    text = [f"# Program {seed} fails on {device}: {message}"]
     text += [f"# In {program.dtype}, {purpose} gradients, on {program.threads} threads."]
     for number, lines in enumerate(program.rounds):
         text += [f"# Round {number}", *lines]
     return "\n".join(text)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0, help="the number of the first program")
-    parser.add_argument("--workers", type=int, default=min(os.cpu_count() or 1, 8))
-    parser.add_argument("--max-failures", type=int, default=1, help="stop after this many")
-    parser.add_argument("--device", default=DEVICE)
-    options = parser.parse_args()
-    if min(options.count, options.workers, options.max_failures) < 1:
-        parser.error("--count, --workers and --max-failures must be at least 1")
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-
-    matched, failures = 0, []
-    task = functools.partial(check_seed, device=options.device)
-    seeds = range(options.seed, options.seed + options.count)
-    with contextlib.closing(run_tasks(task, seeds, options.workers, TIMEOUT)) as results:
-        for seed, result in results:
-            if result is None:
-                matched += 1
-                continue
-            failures.append((seed, result.reason if isinstance(result, Lost) else result))
-            if len(failures) == options.max_failures:
-                break
-    for seed, message in failures:
-        print(explain(seed, message), flush=True)
-    print(f"{matched} float programs matched, {len(failures)} failed", file=sys.stderr)
-    return int(bool(failures))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, check_seed, explain, 100, TIMEOUT))

@@ -4,21 +4,16 @@ Each runs at four sets of sizes in turn, the last three on a warm cache. A faili
 shrunk and printed as a script. Program number n depends on n alone: `--seed n --count 1`.
 """
 
-import argparse
 import contextlib
 import inspect
-import os
 import sys
 import time
-import warnings
 from functools import partial
 
-import torch
-
 import tarry
-from tests import DEVICE
-from tests.conformance.pool import Lost, run_tasks
+from tests.conformance.pool import run_tasks
 from tests.properties import prelude
+from tests.properties.command import main, message_of
 from tests.properties.generator import generate
 from tests.properties.reference import Reference, execute, new_scope
 
@@ -56,14 +51,10 @@ def check_seed(seed, device):
     return check(generate(seed), device)
 
 
-def _message(result):
-    return result.reason if isinstance(result, Lost) else result
-
-
 def check_alone(program, device):
     """In a new process, where a crash is survived and no other program has filled the cache."""
     [(_, result)] = run_tasks(partial(check, device=device), [program], 1, TIMEOUT)
-    return _message(result)
+    return message_of(result)
 
 
 def shrink(program, fails, seconds=120):
@@ -104,41 +95,5 @@ def explain(seed, message, device):
     return "".join(f"# {line}\n" for line in heading if line) + as_script(program, device)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0, help="the number of the first program")
-    parser.add_argument("--workers", type=int, default=min(os.cpu_count() or 1, 8))
-    parser.add_argument("--max-failures", type=int, default=1, help="stop after this many")
-    parser.add_argument("--device", default=DEVICE)
-    options = parser.parse_args()
-    if min(options.count, options.workers, options.max_failures) < 1:
-        parser.error("--count, --workers and --max-failures must be at least 1")
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-
-    matched = failed = 0
-    task, end = partial(check_seed, device=options.device), options.seed + options.count
-    # New workers now and then, as generated code is kept for the life of a process.
-    for start in range(options.seed, end, 2000):
-        seeds = range(start, min(start + 2000, end))
-        failures = []
-        with contextlib.closing(run_tasks(task, seeds, options.workers, TIMEOUT)) as results:
-            for seed, result in results:
-                if result is None:
-                    matched += 1
-                    continue
-                failures.append((seed, _message(result)))
-                if failed + len(failures) == options.max_failures:
-                    break
-        for seed, message in failures:
-            print(explain(seed, message, options.device), flush=True)
-        failed += len(failures)
-        print(f"{matched} programs matched, {failed} failed", file=sys.stderr, flush=True)
-        if failed == options.max_failures:
-            break
-    return int(failed > 0)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, check_seed, explain, 1000, TIMEOUT))
