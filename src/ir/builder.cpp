@@ -9,6 +9,8 @@
 namespace tarry::ir {
 namespace {
 
+constexpr int64_t kSmallPart = 8;
+
 thread_local Builder* innermost = nullptr;
 
 bool same_elements(const Value& a, const Value& b) {
@@ -94,8 +96,13 @@ void Builder::write(const Place& place, Value value) {
   Contents& contents = contents_.at(place.node);
   if (!contents.dirty && same_elements(value, {contents.version, place.dtype, place.window}))
     return;
-  const NodeId source = graph_[value.node].buffer;
-  if (source != kNone && !contents_.at(source).settled) value = copy(value);
+  const Node& source = graph_[value.node];
+  // A mere view of a small part of a value would keep all of that value alive.
+  const bool needs_copy =
+      source.is_version()
+          ? !contents_.at(source.buffer).settled
+          : !source.shape.empty() && kSmallPart * numel(value.shape()) <= numel(source.shape);
+  if (needs_copy) value = copy(value);
   if (contents.dirty && !same_elements(place, contents.place) && !covers_buffer(place)) {
     store(contents);
   }

@@ -84,6 +84,17 @@ def test_the_deterministic_mode_refuses_only_the_calls_made_in_it(device, cut):
         torch.use_deterministic_algorithms(False)
 
 
+def test_flushing_denormals_leaves_earlier_ops_alone():
+    start_counting()
+    x = torch.tensor([1e-30]).to(DEVICE) * 1e-10
+    torch.set_flush_denormal(True)
+    try:
+        assert counts("programs_finished") == 1
+    finally:
+        torch.set_flush_denormal(False)
+    assert torch.equal(x.cpu(), (torch.tensor([1e-30]).to(DEVICE) * 1e-10).cpu())
+
+
 def switch_mkldnn():
     torch.backends.mkldnn.enabled = False
     torch.backends.mkldnn.enabled = True

@@ -1,5 +1,6 @@
 """Device memory and pinned memory."""
 
+import functools
 import gc
 
 import pytest
@@ -27,6 +28,18 @@ def products_of_chunks(x, y):
     return torch.cat([(chunk @ y.T).amax(1) for chunk in x.split(32)])
 
 
+def picks_from_chunks(x, y):
+    return torch.cat([(chunk @ y.T).gather(1, chunk[:, :1].long()) for chunk in x.split(32)])
+
+
+def copies_from_chunks(x, y):
+    return torch.cat([(chunk @ y.T)[:, 0].clone() for chunk in x.split(32)])
+
+
+def running_maximum(x, y):
+    return functools.reduce(torch.maximum, (chunk @ y.T for chunk in x.split(32))).sum(1)
+
+
 def sum_of_shallow_products(x, y):
     total = x[:32].T @ y.T[32:]
     for start in range(0, 1024, 32):
@@ -39,7 +52,15 @@ def rounds_over_one_array(x, y):
 
 
 @pytest.mark.parametrize(
-    "loop", [products_of_chunks, sum_of_shallow_products, rounds_over_one_array]
+    "loop",
+    [
+        products_of_chunks,
+        picks_from_chunks,
+        copies_from_chunks,
+        running_maximum,
+        sum_of_shallow_products,
+        rounds_over_one_array,
+    ],
 )
 def test_no_pass_undoes_a_loop_that_bounds_memory(loop):
     """No temporary of these takes more than 8 MB."""

@@ -35,6 +35,13 @@ def apply() -> None:
     enabled = vars(type(torch.backends.mkldnn))["enabled"]
     _finish_before(enabled, "setter", _SETTERS["_set_mkldnn_enabled"])
 
+    # This is a flag of the calling thread, which runs short programs itself.
+    @replaces(torch, "set_flush_denormal")
+    def set_flush(original: Function, mode: bool) -> Any:
+        if native.has_started():
+            native.finish_all("a change of set_flush_denormal", False)
+        return original(mode)
+
 
 def _finish_before(owner: object, name: str, changes: Function) -> None:
     @replaces(owner, name)

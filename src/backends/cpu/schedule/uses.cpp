@@ -10,6 +10,8 @@ using ir::NodeId;
 using ir::Op;
 
 constexpr int kLargestTree = 64;
+// A node may be put off past this many library nodes whatever memory that takes.
+constexpr int kFewLibraryNodes = 2;
 
 bool is_library(const ir::Node& node) { return node.op >= Op::Scan; }
 
@@ -22,6 +24,27 @@ bool joins_library_result(const ir::Graph& graph, const ir::Node& node) {
   return std::ranges::any_of(node.inputs,
                              [&](const ir::Value& x) { return is_library(graph[x.node]); }) &&
          std::ranges::count_if(node.inputs, is_array) > 1;
+}
+
+ir::Int bytes_of(const ir::Node& node) { return ir::numel(node.shape) * size_of(node.dtype); }
+
+// The bytes of the stored temporaries that this node needs, and no node from `end` on does.
+ir::Int bytes_freed_by(const ir::Graph& graph, const Uses& uses, NodeId id, NodeId end,
+                       int depth = 0) {
+  const ir::Node& node = graph[id];
+  ir::Int bytes = 0;
+  for (size_t i = 0; i < node.inputs.size() && depth < kLargestTree; ++i) {
+    const ir::Value& edge = node.inputs[i];
+    const ir::Node& source = graph[edge.node];
+    if (is_formula(source) || source.is_version() || uses.users[edge.node].back() >= end ||
+        &*std::ranges::find(node.inputs, edge.node, &ir::Value::node) != &edge) {
+      continue;
+    }
+    const bool stored = !is_mapped(source) || addresses(node, i) || !takes_all(graph, edge) ||
+                        uses.users[edge.node].size() > 1;
+    bytes += stored ? bytes_of(source) : bytes_freed_by(graph, uses, edge.node, end, depth + 1);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -61,8 +84,15 @@ Uses::Uses(const ir::Graph& graph) {
       }
       return root[user] == tree;
     };
+    // A loop over chunks often takes a little of each large result, and joins those at its end.
+    const auto hoards = [&] {
+      NodeId end = id;
+      for (int passed = 0; passed <= kFewLibraryNodes && end < tree; ++passed)
+        end = next_library[end + 1];
+      return end < tree && bytes_freed_by(graph, *this, id, end) > bytes_of(graph[id]);
+    };
     if (tree_size[tree] < kLargestTree && std::ranges::all_of(users[id], computes_it) &&
-        !(library < tree && joins_library_result(graph, graph[id]))) {
+        !(library < tree && joins_library_result(graph, graph[id])) && !hoards()) {
       root[id] = tree;
       ++tree_size[tree];
     }
