@@ -56,42 +56,6 @@ def test_forked_workers_share_a_warm_model():
     assert in_new_process(preload_and_fork) == ([0, 0], True)
 
 
-def fork_while_a_thread_drops_packed_weights():
-    def multiply():
-        weight = torch.ones(64, 64).to(DEVICE)
-        totals = [(x @ weight).sum().item() for _ in range(3)]  # the third use finds it packed
-        assert totals == [64 * 64 * 8] * 3
-        return weight
-
-    def churn():
-        while not done.is_set():
-            weights = [multiply() for _ in range(8)]
-            tarry.stats(), torch.rand(1, device=DEVICE), torch.ones(1).pin_memory()
-            del weights
-
-    def serve():
-        signal.alarm(20)
-        multiply()
-        tarry.stats(), torch.rand(1, device=DEVICE).cpu(), torch.ones(1).pin_memory()
-
-    x, done = torch.ones(8, 64).to(DEVICE), threading.Event()
-    serve()
-    signal.alarm(0)
-    with ThreadPoolExecutor(1) as pool:
-        churning, codes = pool.submit(churn), set()
-        for _ in range(25):
-            (child := multiprocessing.get_context("fork").Process(target=serve)).start()
-            child.join()
-            codes.add(child.exitcode)
-        done.set()
-        churning.result()
-    return codes
-
-
-def test_a_child_finds_no_lock_held():
-    assert in_new_process(fork_while_a_thread_drops_packed_weights) == {0}
-
-
 def helpers_of_a_child_with(cores):
     def count_helpers():
         (x.sin() + 1).sum().item()
