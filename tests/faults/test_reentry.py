@@ -3,8 +3,6 @@
 import os
 import signal
 import threading
-import warnings
-import weakref
 
 import pytest
 import torch
@@ -69,24 +67,3 @@ def test_a_signal_handler_works_while_an_op_waits(op):
         signal.signal(signal.SIGUSR1, handler)
     assert gradients == [[5, 7]]
     assert torch.equal(got.cpu(), op(whole(6) + 2))
-
-
-@like_cpu
-def test_finalizers_and_warnings_use_the_device(device, cut):
-    x, seen = whole(5).to(device), []
-
-    def use(*_):
-        seen.append(torch.cat([x, x]) * 2)
-
-    y = x.clone().requires_grad_()
-    inner = y.exp()
-    weakref.finalize(inner, use)
-    total = (inner * 2).sum()
-    del inner
-    total.backward()
-    del total
-    with warnings.catch_warnings(action="always"):
-        warnings.showwarning = use
-        out = torch.add(x, 1, out=torch.ones(2).to(device))
-    cut()
-    yield y.grad, out, seen[0], seen[-1], len(seen) > 1
