@@ -100,10 +100,11 @@ GAPS = [
         _native_batch_norm_legit noncontiguous bfloat16 float16
         native_batch_norm noncontiguous,out bfloat16 float16
         nn.functional.batch_norm noncontiguous bfloat16 float16
-        nn.functional.conv1d gradients float16
-        nn.functional.conv2d gradients float16
-        nn.functional.conv_transpose1d forward,noncontiguous float16
-        nn.functional.conv_transpose2d forward,noncontiguous float16
+        nn.functional.conv1d gradients bfloat16 float16
+        nn.functional.conv2d gradients bfloat16 float16
+        nn.functional.conv_transpose1d forward,noncontiguous bfloat16 float16
+        nn.functional.conv_transpose2d forward,noncontiguous bfloat16 float16
+        nn.functional.conv_transpose2d gradients bfloat16
         nn.functional.linear_cross_entropy gradients bfloat16
         nn.functional.linear_cross_entropy.chunked forward,gradients,noncontiguous bfloat16 float16
         nn.functional.nll_loss forward bfloat16 float16

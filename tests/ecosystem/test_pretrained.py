@@ -1,8 +1,12 @@
 """Pretrained models, unchanged, give eager's outputs and gradients."""
 
+import collections
+import contextlib
+
 import pytest
 import torch
 import transformers
+from torch import nn
 
 from tests import DEVICE
 from tests.faults.support import gradients, randn, snapshot
@@ -45,6 +49,33 @@ def run(model, inputs, device, dtype):
     return snapshot({"logits": output.logits, **found})
 
 
+def run_with_reference(model, inputs, device):
+    """A float32 run, and a float64 run in which each ReLU lets the same elements through.
+
+    Rounding flips a few of a million ReLUs by chance. That leaves the outputs as they are, but
+    changes the gradients by far more than any fault of rounding would.
+    """
+
+    def with_hook(hook, *arguments):
+        with contextlib.ExitStack() as hooks:
+            for relu in (layer for layer in model.modules() if isinstance(layer, nn.ReLU)):
+                hooks.enter_context(relu.register_forward_hook(hook))
+            return run(model, inputs, *arguments)
+
+    def impose(relu, args, output):
+        mask = masks.popleft().cpu()
+        flipped = args[0].detach()[mask != (output > 0)]
+        assert (flipped.abs() <= 1e-5 * args[0].abs().max()).all()
+        return args[0] * mask
+
+    masks = collections.deque()
+    got = with_hook(lambda relu, args, output: masks.append(output > 0), device, torch.float32)
+    with pytest.MonkeyPatch.context() as patch:
+        # Losses call `.float()`, which would put eager's own rounding into the reference.
+        patch.setattr(torch.Tensor, "float", torch.Tensor.double)
+        return got, with_hook(impose, "cpu", torch.float64)
+
+
 def distance(found, exact):
     """The worst error, in units of `assert_close`'s default tolerance for float32."""
     errors = [((found[k] - x).abs() / (1e-5 + 1.3e-6 * x.abs())).max() for k, x in exact.items()]
@@ -52,24 +83,21 @@ def distance(found, exact):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_outputs_and_gradients(name, monkeypatch):
+def test_outputs_and_gradients(name):
     """Dozens of layers magnify rounding, so eager itself misses `assert_close`'s defaults.
 
     The device must be within them of a float64 run, or at most twice as far from it as eager is.
-    Gradients are judged together, since rounding flips a ReLU in one layer or another by chance.
     """
     head, make_inputs = MODELS[name]
     model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name).eval()
-    eager = run(model, make_inputs(), "cpu", torch.float32)
-    with monkeypatch.context() as patch:
-        # Losses call `.float()`, which would put eager's own rounding into the reference.
-        patch.setattr(torch.Tensor, "float", torch.Tensor.double)
-        exact = run(model, make_inputs(), "cpu", torch.float64)
-    got = run(model, make_inputs(), DEVICE, torch.float32)
+    runs = [run_with_reference(model, make_inputs(), DEVICE)]
+    if any(isinstance(layer, nn.ReLU) for layer in model.modules()):
+        runs.append(run_with_reference(model, make_inputs(), "cpu"))
+    else:
+        runs.append((run(model, make_inputs(), "cpu", torch.float32), runs[0][1]))
 
-    assert got.keys() == eager.keys()
-    logits = {"logits": exact.pop("logits")}
-    for kind, want in [("logits", logits), ("gradients", exact)]:
-        ours, eagers = distance(got, want), distance(eager, want)
+    assert runs[0][0].keys() == runs[1][0].keys()
+    for kind, keys in [("logits", {"logits"}), ("gradients", runs[0][0].keys() - {"logits"})]:
+        ours, eagers = (distance(got, {key: exact[key] for key in keys}) for got, exact in runs)
         print(f"{name}, {kind}: {ours:.2f} tolerances from float64; eager is {eagers:.2f}")
         assert ours <= max(1, 2 * eagers), kind
