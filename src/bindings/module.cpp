@@ -129,8 +129,9 @@ void bind_engine(py::module_& module) {
   });
   using runtime::Buffer;
   py::class_<Buffer, std::shared_ptr<Buffer>>(module, "Guard", py::module_local())
-      .def("wait", [](Buffer& guard) {
+      .def("has_failed", [](Buffer& guard) {
         Engine::get().finish_writes(guard, "the step after an optimizer's first");
+        return Engine::get().is_poisoned(guard);
       });
   module.def("guard_gradients", guard_gradients);
   module.def("set_guard", [](std::shared_ptr<Buffer> guard) {

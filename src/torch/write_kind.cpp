@@ -13,8 +13,11 @@ bool is_internal(const at::Tensor& tensor) {
   if (tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() != nullptr) return false;
   if (tensor.storage().use_count() == 1) return true;
   auto* first = static_cast<c10::TensorImpl*>(buffer_of(tensor.storage()).first_tensor.load());
-  return first != nullptr && c10::raw::weak_intrusive_ptr::use_count(first) > 0 &&
-         first->pyobj_slot()->load_pyobj() == nullptr;
+  if (first == nullptr) return false;
+  if (c10::raw::weak_intrusive_ptr::use_count(first) > 0)
+    return first->pyobj_slot()->load_pyobj() == nullptr;
+  // Outside the inference mode, only a kernel can make an alias that autograd does not know of.
+  return !tensor.is_view() && !tensor.is_inference();
 }
 
 bool accumulates_gradient(const Op& op, const at::Tensor& target) {

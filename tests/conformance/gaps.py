@@ -110,6 +110,8 @@ GAPS = [
         nn.functional.nll_loss forward bfloat16 float16
         nn.functional.nll_loss gradients,noncontiguous bfloat16
         nn.functional.scaled_dot_product_attention forward,gradients bfloat16 float16
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu forward bfloat16 float16
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu gradients bfloat16 float16
         nn.CrossEntropyLoss modules float16
         nn.LinearCrossEntropyLoss modules bfloat16 float16
         """,
@@ -137,6 +139,9 @@ GAPS = [
         nn.functional.conv_transpose1d noncontiguous float32 complex64
         nn.functional.linear_cross_entropy gradients float32
         nn.functional.multi_head_attention_forward forward,gradients,noncontiguous float32
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu forward,gradients float32
+        aten::_scaled_dot_product_flash_attention_for_cpu lowered float32
+        aten::_scaled_dot_product_flash_attention_for_cpu_backward lowered float32
         nn.MultiheadAttention modules float32
         nn.Transformer modules float32
         nn.TransformerEncoder modules float32

@@ -201,7 +201,18 @@ def _overheard(overload, dtype):
     return listener.calls
 
 
+def _unfused_attention(dtype):
+    """The device's own attention has no CPU kernel. It gets calls that the CPU does not fuse."""
+    for causal in (False, True):
+        shapes = (2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 4)
+        args = tuple(torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes)
+        attend = torch.nn.functional.scaled_dot_product_attention
+        yield partial(_trial, "attention", attend, (args, {"is_causal": causal}), lambda y: y)
+
+
 def lowered(overload, dtype):
+    if "attention_overrideable" in overload.name() and dtype == torch.float32:
+        yield from _unfused_attention(dtype)
     guessed = list(overloads.samples(overload, dtype))
     for arguments in guessed or (_overheard(overload, dtype) if dtype == torch.float32 else []):
         yield partial(_trial, overload.name(), overload, arguments)

@@ -1,5 +1,7 @@
 """An error loses what depends on it and nothing else, and is heard."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -84,6 +86,23 @@ def test_no_cut_in_a_failed_step_moves_a_weight_or_repeats_the_error(limit, clos
     torch.testing.assert_close(state(), before, rtol=0, atol=0)
     step(1)
     assert errors_at_syncs() == 0 and not torch.equal(state()[0][0], before[0][0])
+
+
+def test_state_from_a_failed_first_step_is_dropped_although_it_is_still_pending():
+    weight = nn.Parameter(torch.ones(1, device=DEVICE))
+
+    class Cutting(torch.optim.SGD):
+        def step(self):
+            with contextlib.suppress(IndexError):
+                tarry.sync(wait=True)  # between the guard and the ops that make the state
+            super().step()
+
+    optimizer = Cutting([weight], lr=0.25, momentum=0.5)
+    for index in (9, 2):
+        weight.grad = pick(index)
+        optimizer.step()
+    errors_at_syncs()
+    assert weight.item() == 0.5
 
 
 def test_a_step_that_raises_leaves_no_guard_behind():

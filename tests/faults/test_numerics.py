@@ -96,8 +96,9 @@ def test_flushing_denormals_leaves_earlier_ops_alone():
 
 
 def switch_mkldnn():
-    torch.backends.mkldnn.enabled = False
-    torch.backends.mkldnn.enabled = True
+    with torch.backends.__allow_nonbracketed_mutation():  # PyTorch's test helpers forbid it
+        torch.backends.mkldnn.enabled = False
+        torch.backends.mkldnn.enabled = True
 
 
 def switch_precision():

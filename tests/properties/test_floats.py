@@ -31,7 +31,7 @@ def test_random_float_programs_are_near_float64():
     command = [sys.executable, "-m", "tests.properties.floats", "--count", "50"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "50 float programs matched" in run.stderr
+    assert "50 programs matched" in run.stderr
 
 
 def first_program(dtype, call):

@@ -19,8 +19,10 @@ from tarry._patches.tools import Function, replaces
 if TYPE_CHECKING:
     from tarry._C import Guard
 
-# The guard of an optimizer's last step, if that step gave some parameter its first state.
-_first_steps: "weakref.WeakKeyDictionary[Optimizer, Guard]" = weakref.WeakKeyDictionary()
+# If an optimizer's last step gave some parameters their first state: its guard, and those.
+_first_steps: "weakref.WeakKeyDictionary[Optimizer, tuple[Guard, list[torch.Tensor]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def apply() -> None:
@@ -56,7 +58,7 @@ def _guarded(step: Function) -> Function:
         finally:
             guard = native.set_guard(outer)
             if guard is not None and len(self.state) > known:
-                _first_steps[self] = guard
+                _first_steps[self] = guard, list(self.state)[known:]
 
     return guarded_step
 
@@ -83,9 +85,12 @@ def _drop_poisoned_state(optimizer: Optimizer) -> None:
     Python would build the next step on them, so that one waits to learn how the first has ended.
     """
     if _first_steps and optimizer in _first_steps:
-        _first_steps.pop(optimizer).wait()
+        guard, parameters = _first_steps.pop(optimizer)
+        for parameter in parameters if guard.has_failed() else ():
+            optimizer.state.pop(parameter, None)
     if not native.has_failed():
         return
+    # An optimizer that replaces its state in each step, instead of writing to it, starts afresh.
     for parameter, state in list(optimizer.state.items()):
         values = state.values() if isinstance(state, dict) else ()
         if any(type(value) is torch.Tensor and native.is_poisoned(value) for value in values):
