@@ -305,6 +305,11 @@ def _ops(wanted=lambda op: True):
     return {op.full_name: op for op in databases.op_db if wanted(op)}
 
 
+def _foreach_ops():
+    kinds = "unary", "binary", "pointwise", "reduce", "other"
+    return {op.name: op for kind in kinds for op in getattr(databases, f"foreach_{kind}_op_db")}
+
+
 def _supported(op):
     return op.supported_dtypes("cpu")
 
@@ -338,9 +343,7 @@ SUITES = {
         lambda op: [torch.float32],  # the samples choose their own dtypes
         errors,
     ),
-    "foreach": Suite(
-        "foreach databases", {op.name: op for op in databases.foreach_op_db}, _supported, foreach
-    ),
+    "foreach": Suite("foreach databases", _foreach_ops(), _supported, foreach),
     "modules": Suite(
         "`module_db`", {info.name: info for info in module_db}, lambda info: info.dtypes, modules
     ),
