@@ -1,25 +1,18 @@
 """What the examples take from their user: numbers, a text file and a pretrained model."""
 
 import argparse
-import codecs
-import contextlib
 import re
 import unicodedata
 from pathlib import Path
 
+import charset_normalizer
 import huggingface_hub
 import torch
 import transformers
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-# UTF-32's little-endian mark begins with UTF-16's, so it has to come first.
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+# A guess among code pages is often wrong in a few letters, so the user has to name those.
+UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x19]")  # control characters that no text file holds
 
 
@@ -34,21 +27,6 @@ def positive(word: str) -> int:
     return int(word)
 
 
-def detect_encoding(data: bytes) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if 20 * data.count(0) < len(data):  # wide text is full of zero bytes; a stray one is damage
-        return "utf-8"
-    # Without a mark, spaces and line ends come out as such in one byte order only.
-    for encoding in WIDE_ENCODINGS:
-        with contextlib.suppress(UnicodeError):
-            text = data.decode(encoding)
-            if (" " in text or "\n" in text) and not NOT_TEXT.search(text):
-                return encoding
-    return "utf-8"
-
-
 def read_text(path: Path, encoding: str | None = None) -> str:
     """The file's text, with no byte-order mark and with "\\n" for every line end."""
     try:
@@ -58,20 +36,23 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
-    encoding = encoding or detect_encoding(data)
+    if encoding is None:
+        match = charset_normalizer.from_bytes(data, cp_isolation=UNICODE).best()
+        if match is None:
+            raise InputError(
+                f"{path} is not text in UTF-8, UTF-16 or UTF-32; "
+                "if it has another encoding, name that, as in --encoding cp1252"
+            )
+        encoding = match.encoding
     try:
-        if found := NOT_TEXT.search(data.decode(encoding, errors="replace")):
-            line = found.string.count("\n", 0, found.start()) + 1
-            raise InputError(f"{path} is binary, not text: line {line} holds {found[0]!r}")
         text = data.decode(encoding)
     except LookupError:
         raise InputError(f"{encoding} is not the name of a text encoding") from None
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
-        raise InputError(
-            f"{path}, line {line}: byte {data[error.start]:#04x} is not valid {encoding}; "
-            "name the file's encoding, as in --encoding cp1252"
-        ) from None
+    except UnicodeError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    if found := NOT_TEXT.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"{path} is binary, not text: line {line} holds {found[0]!r}")
 
     # Files that were joined have marks in the middle, and DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r*\n|\r", "\n", text.replace("\ufeff", "").removesuffix("\x1a"))

@@ -45,7 +45,8 @@ def test_marks_of_joined_files_are_dropped(file):
 
 def test_a_legacy_encoding_is_asked_for_and_not_guessed(file):
     file.write_bytes("first\ncafé\n".encode("cp1252"))
-    assert re.search("line 2: byte 0xe9 .* --encoding", error_of("--text", file))
+    assert re.search("not text in UTF-8.* --encoding", error_of("--text", file))
+    assert "byte 0xe9 in position 9" in error_of("--text", file, "--encoding", "utf-8")
     assert read_text(file, "cp1252") == "first\ncafé\n"
     assert "not the name of a text encoding" in error_of("--text", file, "--encoding", "klingon")
 
@@ -67,7 +68,7 @@ def test_folder(tmp_path):
 @pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(range(256)), bytes(64)])
 def test_binary_file(file, data):
     file.write_bytes(data)
-    assert error_of("--text", file).startswith(f"error: {file} is binary, not text")
+    assert re.match(f"error: {file} is (binary, )?not text", error_of("--text", file))
 
 
 def test_stray_zero_byte_is_not_taken_for_utf16(file):
