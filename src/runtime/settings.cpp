@@ -50,8 +50,9 @@ Settings::Settings()
                 "The folder for compiled kernels; empty turns the disk cache off."),
       max_cache_bytes("max_cache_bytes", 256 * kMegabyte, 0, kMostBytes,
                       "Size at which the disk cache drops its oldest kernels."),
-      max_isa("max_isa", std::vector<std::string>{"native", "avx2", "baseline"},
-              "The widest instruction set to use. It is read when the first program compiles."),
+      max_isa("max_isa", std::vector<std::string>{"native", "avx512", "avx2", "baseline"},
+              "The widest instruction set to use; `avx512` leaves out AMX. It is read when the "
+              "first program compiles."),
       winograd("winograd", 1, 0, 1,
                "Whether 3x3 convolutions may use Winograd's method, whose rounding errors depend "
                "on the largest of the 4x4 pixels around a result."),

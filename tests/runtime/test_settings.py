@@ -8,7 +8,7 @@ from tests.runtime.processes import in_new_process
 BAD = [
     ("max_inflight_computations", 0, "an integer from 1 to 1024"),
     ("max_inflight_computations", "4x", "an integer from 1 to 1024"),
-    ("max_isa", "sse9", "one of native, avx2, baseline"),
+    ("max_isa", "sse9", "one of native, avx512, avx2, baseline"),
 ]
 
 

@@ -10,24 +10,23 @@ namespace tarry::cpu {
 // The baseline is SSE2 on x86-64 and NEON on AArch64.
 enum class Isa : uint8_t { Avx512, Avx2, Baseline };
 
+// The choices of `max_isa`.
+enum class IsaCap : uint8_t { Native, Avx512, Avx2, Baseline };
+
+inline IsaCap isa_cap() {
+  static const auto cap = static_cast<IsaCap>(runtime::settings().max_isa.number());
+  return cap;
+}
+
 inline Isa isa() {
   static const Isa chosen = [] {
 #if defined(__x86_64__)
-    const auto cap = static_cast<Isa>(runtime::settings().max_isa.number());
-    if (cap == Isa::Avx512 && __builtin_cpu_supports("x86-64-v4")) return Isa::Avx512;
-    if (cap <= Isa::Avx2 && __builtin_cpu_supports("x86-64-v3")) return Isa::Avx2;
+    if (isa_cap() <= IsaCap::Avx512 && __builtin_cpu_supports("x86-64-v4")) return Isa::Avx512;
+    if (isa_cap() <= IsaCap::Avx2 && __builtin_cpu_supports("x86-64-v3")) return Isa::Avx2;
 #endif
     return Isa::Baseline;
   }();
   return chosen;
-}
-
-inline bool has_bf16_products() {
-#if defined(__x86_64__)
-  return isa() == Isa::Avx512 && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
 }
 
 // How many floats a vector register holds.

@@ -203,14 +203,24 @@ void LoopStep::run(const Context& context) const {
   for_each_spread([&](const Spread&, const Partials& partials) { partials.fold(context.threads); });
 }
 
-void LoopStep::run_tile(const Context& context, Range rows, Range columns) const {
+void LoopStep::run_tile(const Context& context, Range rows, Range columns,
+                        const Substitute* substitute) const {
   std::array<char*, kMostOperands> pointers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   locate(context, pointers.data());
   const int64_t *down = strides(context.numbers, 0), *across = strides(context.numbers, 1);
+  // The kernel's other numbers follow the strides.
+  std::vector<int64_t> changed;
+  if (substitute != nullptr) changed.assign(down, context.numbers + offsets_);
   for (size_t i = 0; i < storages_.size(); ++i) {
-    pointers[i] = advanced(pointers[i], down[i] * rows.begin + across[i] * columns.begin);
+    if (substitute != nullptr && storages_[i] == substitute->storage) {
+      pointers[i] = reinterpret_cast<char*>(substitute->data);
+      changed[i] = 4 * substitute->ld;
+    } else {
+      pointers[i] = advanced(pointers[i], down[i] * rows.begin + across[i] * columns.begin);
+    }
   }
-  kernel_->function(pointers.data(), down, rows.size(), columns.size(), nullptr);
+  kernel_->function(pointers.data(), substitute != nullptr ? changed.data() : down, rows.size(),
+                    columns.size(), nullptr);
 }
 
 const float* LoopStep::whole_matrix(const Context& context, int except) const {

@@ -39,8 +39,15 @@ class LoopStep : public Step {
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override;
   void run(const Context& context) const override;
   std::string describe(const int64_t* numbers) const override;
+  // A tile of floats that stands in for that part of a storage.
+  struct Substitute {
+    int storage;
+    float* data;
+    int64_t ld;
+  };
   // Part of a nest of two loops that has no reductions.
-  void run_tile(const Context& context, Range rows, Range columns) const;
+  void run_tile(const Context& context, Range rows, Range columns,
+                const Substitute* substitute = nullptr) const;
 
   // For such a nest: an operand of floats that has an element for each point, outside that storage.
   const float* whole_matrix(const Context& context, int except) const;

@@ -10,7 +10,8 @@
 namespace tarry::cpu {
 namespace {
 
-constexpr int64_t kBlock = 48;
+// Of queries, in whole tiles of the microkernel.
+constexpr int64_t kFloatBlock = 48, kPairBlock = 64;
 
 // One head of keys and values, and the heads of queries that share it.
 class Head {
@@ -27,9 +28,9 @@ class Head {
           row(round_up(keys, 32) + 16) {}
 
     int64_t scratch_bytes() const {
-      const int64_t panels = panels_bytes(features, keys) + panels_bytes(keys, value_features) +
-                             panels_bytes(value_features, keys) + panels_bytes(keys, features);
-      return workspace_bytes() + panels + 4 * (2 * kBlock + 1) * row +
+      const int64_t panels = Panels{features, keys}.bytes() + Panels{keys, value_features}.bytes() +
+                             Panels{value_features, keys}.bytes() + Panels{keys, features}.bytes();
+      return workspace_bytes() + panels + 4 * (2 * kPairBlock + 1) * row +
              8 * round_up(value_features, 16);
     }
 
@@ -42,12 +43,16 @@ class Head {
         n_(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes),
         causal_(causal),
         biased_(biased),
+        // The weights are then rounded to bfloat16 before they meet the values, as in eager.
+        in_pairs_(inputs[ir::kQuery].dtype == ir::DType::BF16 && n_.queries > kFewRows &&
+                  has_fast_pairs()),
+        block_(in_pairs_ ? kPairBlock : kFloatBlock),
         batch_(index / n_.shared_heads),
         shared_(index % n_.shared_heads),
         workspace_(scratch),
         free_(reinterpret_cast<float*>(scratch + workspace_bytes())),
-        scores_(take(kBlock * n_.row)),
-        grad_(take(kBlock * n_.row)),
+        scores_(take(block_ * n_.row)),
+        grad_(take(block_ * n_.row)),
         bias_(take(n_.row)),
         scale_(static_cast<float>(scalar<double>(ir::kScale))) {}
 
@@ -58,9 +63,8 @@ class Head {
     int64_t turn = 0;
     for_each_block([&](int64_t head, Range block, int64_t reach) {
       if (turn++ % parts != part) return;
-      multiply({matrix(ir::kQuery, head).from(block.begin, 0), keys, scores_, n_.row, block.size(),
-                reach, n_.features},
-               workspace_);
+      multiply_by_keys(matrix(ir::kQuery, head).from(block.begin, 0), keys, scores_, block.size(),
+                       reach, n_.features);
       for_each_row(
           head, block, reach,
           [&](int64_t query, int64_t at, int64_t count, const float* bias, const Dropout* dropout) {
@@ -68,8 +72,7 @@ class Head {
                 simd().softmax(scores_ + at, bias, count, scale_, dropout);
           });
       multiply({Matrix::of(scores_, n_.row), values, result(output, head, block.begin),
-                output.strides[1], block.size(), n_.value_features, reach},
-               workspace_);
+                output.strides[1], block.size(), n_.value_features, reach});
     });
   }
 
@@ -87,10 +90,8 @@ class Head {
     for_each_block([&](int64_t head, Range block, int64_t reach) {
       const Matrix queries = matrix(ir::kQuery, head).from(block.begin, 0);
       const Matrix output_grad = matrix(ir::kOutputGrad, head).from(block.begin, 0);
-      multiply({queries, keys_across, scores_, n_.row, block.size(), reach, n_.features},
-               workspace_);
-      multiply({output_grad, values_across, grad_, n_.row, block.size(), reach, n_.value_features},
-               workspace_);
+      multiply_by_keys(queries, keys_across, scores_, block.size(), reach, n_.features);
+      multiply_by_keys(output_grad, values_across, grad_, block.size(), reach, n_.value_features);
       for_each_row(
           head, block, reach,
           [&](int64_t query, int64_t at, int64_t count, const float* bias, const Dropout* dropout) {
@@ -109,19 +110,28 @@ class Head {
           });
       const Matrix weights = Matrix::of(scores_, n_.row), score_grad = Matrix::of(grad_, n_.row);
       multiply({weights.transposed(), output_grad, result(value_grad, shared_, 0),
-                value_grad.strides[1], reach, n_.value_features, block.size(), true},
-               workspace_);
+                value_grad.strides[1], reach, n_.value_features, block.size(), true});
       multiply({score_grad.transposed(), queries, result(key_grad, shared_, 0), key_grad.strides[1],
-                reach, n_.features, block.size(), true},
-               workspace_);
+                reach, n_.features, block.size(), true});
       multiply({score_grad, keys, result(query_grad, head, block.begin), query_grad.strides[1],
-                block.size(), n_.features, reach},
-               workspace_);
+                block.size(), n_.features, reach});
     });
   }
 
  private:
   float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
+
+  void multiply(Product product) const {
+    product.in_pairs = in_pairs_;
+    cpu::multiply(product, workspace_);
+  }
+
+  // Rows of scores and packed keys are both padded, and whole vectors of columns are the fastest.
+  void multiply_by_keys(const Matrix& left, const Matrix& right, float* to, int64_t rows,
+                        int64_t reach, int64_t depth) const {
+    const int64_t columns = right.panels != nullptr ? round_up(reach, simd().lanes) : reach;
+    multiply({left, right, to, n_.row, rows, columns, depth});
+  }
 
   template <typename T>
   T scalar(int input) const {
@@ -142,9 +152,10 @@ class Head {
 
   Matrix packed(const Matrix& matrix, int64_t rows, int64_t columns) {
     if (n_.queries <= kFewRows) return matrix;
-    float* panels = take(panels_bytes(rows, columns) / 4);
-    pack_panels(matrix, rows, columns, panels, 1);
-    return {.panels = panels, .panel_rows = rows};
+    const Panels panels{rows, columns, in_pairs_};
+    float* const to = take(panels.bytes() / 4);
+    panels.pack(matrix, to, 1);
+    return panels.at(to);
   }
 
   // `reach` is how many keys the block can see.
@@ -152,8 +163,8 @@ class Head {
   void for_each_block(const Body& body) const {
     const int64_t group = n_.heads / n_.shared_heads;
     for (int64_t head = shared_ * group; head < (shared_ + 1) * group; ++head) {
-      for (int64_t begin = 0; begin < n_.queries; begin += kBlock) {
-        const Range block{begin, std::min(begin + kBlock, n_.queries)};
+      for (int64_t begin = 0; begin < n_.queries; begin += block_) {
+        const Range block{begin, std::min(begin + block_, n_.queries)};
         body(head, block, causal_ ? std::min(block.end, n_.keys) : n_.keys);
       }
     }
@@ -180,8 +191,8 @@ class Head {
 
   const std::vector<View>& in_;
   Sizes n_;
-  bool causal_, biased_;
-  int64_t batch_, shared_;
+  bool causal_, biased_, in_pairs_;
+  int64_t block_, batch_, shared_;
   char* workspace_;
   float *free_, *scores_, *grad_, *bias_;
   float scale_;
@@ -211,7 +222,7 @@ class AttentionStep : public Step {
         n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
     const int threads = small ? 1 : context.threads;
     const bool divides = op_ == ir::Op::Attention && heads < 4 * threads &&
-                         n.heads / n.shared_heads * n.queries > kBlock;
+                         n.heads / n.shared_heads * n.queries > kFloatBlock;
     const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
     parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
       Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);

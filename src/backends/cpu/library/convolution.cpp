@@ -14,6 +14,10 @@ int64_t own_bytes(const Geometry& g) {
   return winograd::pays(g) ? winograd::workspace_bytes(g) : workspace_bytes();
 }
 
+bool uses_winograd(const Geometry& g, ir::DType images) {
+  return winograd::is_chosen(g) && !(multiplies_in_pairs(images) && has_fast_pairs());
+}
+
 class DenseStep : public ConvolutionStep {
  public:
   explicit DenseStep(const LibraryCall& call)
@@ -23,26 +27,27 @@ class DenseStep : public ConvolutionStep {
   // Each thread's workspace comes first, and then room for the rearranged weight.
   static int64_t shared_scratch_bytes(const Geometry& g, int64_t channels, int64_t columns,
                                       int threads) {
-    const int64_t plain = panels_bytes(g.taps() * channels, columns);
+    const int64_t depth = g.taps() * channels;
+    const int64_t plain = Panels{depth, columns}.bytes() + Panels{depth, columns, true}.bytes();
     return threads * own_bytes(g) +
            (winograd::pays(g) ? std::max(plain, winograd::filter_bytes(channels, columns)) : plain);
   }
 
-  // `images` are the left operand's.
-  Matrix packed(const Context& context, const Filters& filters, const Patches& images) const {
-    const Form form = can_pair(images) ? Form::Pairs : Form::Panels;
-    return {.panels = rearranged(context, filters, form), .panel_rows = filters.rows()};
+  Matrix packed(const Context& context, const Filters& filters, bool paired) const {
+    const Panels panels{filters.rows(), filters.columns, paired};
+    return panels.at(rearranged(context, filters, paired ? Form::Pairs : Form::Panels));
   }
 
   // Gives the product its left operand, and runs it. Returns how many rows of B that has used.
   static int64_t multiply_patches(const Context& context, const Patches& given, Product product) {
-    product.paired = can_pair(given);
-    const Patches patches = product.paired ? in_pairs(given) : given;
+    product.in_pairs = product.b.paired;
+    const bool as_pairs = product.in_pairs && lies_in_pairs(given);
+    const Patches patches = as_pairs ? in_pairs(given) : given;
     product.a = patches.matrix();
-    product.depth = std::ssize(patches.taps) * patches.channels;
+    product.a.paired = as_pairs;
     if (product.rows > 0)
       multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
-    return product.depth;
+    return product.in_pairs ? product.depth / 2 : product.depth;
   }
 
   // For a result that has one pixel for each point of the patches' grid.
@@ -52,14 +57,14 @@ class DenseStep : public ConvolutionStep {
     const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
     Product product{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
                     filters.columns,  filters.rows(),       false,  epilogue(context)};
-    if (winograd::is_chosen(g)) {
+    if (uses_winograd(g, patches.dtype)) {
       const float* spread = rearranged(context, filters, Form::Spread);
       if (!winograd::is_masked(spread, filters.channels, filters.columns)) {
         return winograd::convolve(product, patches, spread, context.threads, context.scratch,
                                   own_bytes(g));
       }
     }
-    product.b = packed(context, filters, patches);
+    product.b = packed(context, filters, multiplies_in_pairs(patches.dtype));
     multiply_patches(context, patches, std::move(product));
   }
 
@@ -69,24 +74,30 @@ class DenseStep : public ConvolutionStep {
   // Into the scratch memory, unless it is kept from run to run.
   const float* rearranged(const Context& context, const Filters& filters, Form form) const {
     const bool spread = form == Form::Spread;
+    const Panels floats{filters.rows(), filters.columns},
+        panels{filters.rows(), filters.columns, form == Form::Pairs};
+    auto* const scratch = reinterpret_cast<float*>(
+        context.scratch + context.threads * own_bytes(geometry(context.numbers)));
     const auto make = [&](float* to) {
-      spread ? winograd::spread(filters, to, context.threads) : filters.pack(to, context.threads);
-      if (form == Form::Pairs) pair_panels(to, filters.rows(), filters.columns, context.threads);
+      if (spread) return winograd::spread(filters, to, context.threads);
+      filters.pack(panels.paired ? scratch : to, context.threads);
+      if (panels.paired) pair_panels(panels, scratch, to, context.threads);
     };
     const View& weight = filters.weight;
-    if (constant_weight_ >= 0 && weight.dtype == ir::DType::F32) {
+    // Half weights stay as small as they are.
+    if (constant_weight_ >= 0 && (weight.dtype == ir::DType::F32 || panels.paired)) {
       runtime::Buffer& buffer = *context.trace.slots[constant_weight_].buffer;
-      runtime::Words key = {weight.data - buffer.memory.data(), filters.column_axis, spread};
+      runtime::Words key = {weight.data - buffer.memory.data(), static_cast<int64_t>(weight.dtype),
+                            filters.column_axis, static_cast<int64_t>(form)};
       key.insert(key.end(), weight.sizes, weight.strides + 4);
       key.insert(key.end(), filters.order.begin(), filters.order.end());
-      const int64_t bytes = spread ? winograd::filter_bytes(filters.channels, filters.columns)
-                                   : panels_bytes(filters.rows(), filters.columns);
+      const int64_t bytes =
+          spread ? winograd::filter_bytes(filters.channels, filters.columns) : panels.bytes();
       if (const float* kept = packed_weights(buffer, key, bytes, make)) return kept;
     }
-    auto* scratch = reinterpret_cast<float*>(
-        context.scratch + context.threads * own_bytes(geometry(context.numbers)));
-    make(scratch);
-    return scratch;
+    float* const to = panels.paired ? scratch + floats.bytes() / 4 : scratch;
+    make(to);
+    return to;
   }
 
   int64_t constant_weight_;
@@ -127,7 +138,9 @@ class InputGradient : public DenseStep {
     float* const result = input_.view(context).floats();
     if (phases.size() == 1) return convolve(context, phases[0], filters, result);
 
-    Matrix weight = packed(context, filters, phases[0]);
+    // A phase must not start in the middle of a pair.
+    Matrix weight =
+        packed(context, filters, multiplies_in_pairs(phases[0].dtype) && g.out_channels % 2 == 0);
     auto* const apart =
         reinterpret_cast<float*>(context.scratch + phase_offset(g, context.threads));
     for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
@@ -183,9 +196,12 @@ class WeightGradient : public ConvolutionStep {
                      g.patch(),
                      g.out_channels,
                      g.patch(),
-                     pixels.size()};
+                     pixels.size(),
+                     false,
+                     {},
+                     multiplies_in_pairs(grad.dtype)};
     };
-    if (!winograd::is_chosen(g) ||
+    if (!uses_winograd(g, grad.dtype) ||
         !winograd::weight_gradient(patches, grad, sums, count, context.threads, context.scratch,
                                    own_bytes(g))) {
       multiply_all(count, product, context.threads, context.scratch);

@@ -1,12 +1,20 @@
 #include "backends/cpu/library/gemm.h"
 #include "backends/cpu/library/packed_weights.h"
+#include "backends/cpu/library/paired.h"
 #include "backends/cpu/library/steps.h"
 
 namespace tarry::cpu {
 namespace {
 
-// From here on, packing as it goes costs a product next to nothing.
-constexpr int64_t kManyRows = 512;
+bool is_worth_keeping(const Panels& panels, ir::DType weight, int64_t rows) {
+  // From here on, packing as it goes costs a product next to nothing.
+  constexpr int64_t kManyRows = 512;
+  // A few rows use B as it lies, unless it has to be rounded.
+  if (panels.paired && has_fast_pairs())
+    return (rows > kFewRows || weight == ir::DType::F32) && rows < kManyRows * pair_kernel()->speed;
+  // Half weights stay as small as they are.
+  return weight == ir::DType::F32 && rows > kFewRows && rows < kManyRows;
+}
 
 class MatmulStep : public ProductStep {
  public:
@@ -30,30 +38,29 @@ class MatmulStep : public ProductStep {
       return Matrix{{view.data + batch * view.strides[0] * ir::size_of(view.dtype), view.dtype,
                      view.strides[1], view.strides[2]}};
     };
-    const float* panels = nullptr;
-    // Half weights stay as small as they are, and a few rows use B as it lies.
-    if (constant_b_ >= 0 && b.strides[0] == 0 && b.dtype == ir::DType::F32 && rows > kFewRows &&
-        rows < kManyRows) {
+    const Panels panels{depth, columns, multiplies_in_pairs(a.dtype)};
+    const float* kept = nullptr;
+    if (constant_b_ >= 0 && b.strides[0] == 0 && is_worth_keeping(panels, b.dtype, rows)) {
       runtime::Buffer& buffer = *context.trace.slots[constant_b_].buffer;
-      panels = packed_weights(
-          buffer, {b.data - buffer.memory.data(), depth, columns, b.strides[1], b.strides[2]},
-          panels_bytes(depth, columns),
-          [&](float* to) { pack_panels(matrix_of(b, 0), depth, columns, to, context.threads); });
+      kept = packed_weights(buffer,
+                            {b.data - buffer.memory.data(), static_cast<int64_t>(b.dtype),
+                             panels.paired, depth, columns, b.strides[1], b.strides[2]},
+                            panels.bytes(),
+                            [&](float* to) { panels.pack(matrix_of(b, 0), to, context.threads); });
     }
     multiply_all(
         c.sizes[0],
         [&](int64_t batch) {
-          const Matrix right = panels != nullptr ? Matrix{.panels = panels, .panel_rows = depth}
-                                                 : matrix_of(b, batch);
           return Product{matrix_of(a, batch),
-                         right,
+                         kept != nullptr ? panels.at(kept) : matrix_of(b, batch),
                          c.floats() + batch * c.strides[0],
                          columns,
                          rows,
                          columns,
                          depth,
                          false,
-                         epilogue(context)};
+                         epilogue(context),
+                         panels.paired};
         },
         context.threads, context.scratch);
   }

@@ -3,53 +3,62 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/isa.h"
-
 namespace tarry::cpu {
 namespace {
 
-bool lies_in_pairs(const Strided& matrix) {
-  return matrix.row_stride == 1 && matrix.column_stride % 2 == 0 &&
-         reinterpret_cast<uintptr_t>(matrix.data) % 4 == 0;
+constexpr int64_t kSide = 64;  // of the squares that are copied in two steps
+
+// For a matrix whose depth runs along its rows.
+bool lies_in_pairs(const Strided& matrix, int64_t depth) {
+  return matrix.dtype == ir::DType::BF16 && depth % 2 == 0 && matrix.row_stride == 1 &&
+         matrix.column_stride % 2 == 0 && reinterpret_cast<uintptr_t>(matrix.data) % 4 == 0;
 }
 
 }  // namespace
 
-bool Paired::suits(const Matrix& by_depth) {
-  const Strided& matrix = by_depth.strided;
-  return matrix.dtype == ir::DType::BF16 && has_bf16_products() &&
-         (lies_in_pairs(matrix) || matrix.column_stride == 1);
-}
-
 Matrix Paired::matrix() const {
-  const Strided& matrix = by_depth_.strided;
-  if (!lies_in_pairs(matrix)) return {.source = this};
-  const Matrix pairs{{matrix.data, ir::DType::F32, 1, matrix.column_stride / 2}};
-  return transposed_ ? pairs.transposed() : pairs;
+  if (matrix_.paired) return matrix_;
+  const bool left = side_ == Side::Left;
+  const Strided by_depth = (left ? matrix_.transposed() : matrix_).strided;
+  if (!matrix_.is_strided() || !lies_in_pairs(by_depth, depth_))
+    return {.strided = matrix_.strided, .source = this, .paired = true};
+  Matrix pairs{{by_depth.data, ir::DType::F32, 1, by_depth.column_stride / 2}};
+  pairs.paired = true;
+  return left ? pairs.transposed() : pairs;
 }
 
 void Paired::copy(Range rows, Range columns, float* to, int64_t ld) const {
-  if (!transposed_) {
-    return simd().pair_rows(by_depth_.from(2 * rows.begin, columns.begin).strided, rows.size(),
-                            columns.size(), to, ld);
+  const bool left = side_ == Side::Left;
+  const auto pair = left ? simd().pair_columns : simd().pair_rows;
+  const auto unpaired = [&](Range pairs, bool is_depth) {
+    return is_depth ? Range{2 * pairs.begin, std::min(2 * pairs.end, depth_)} : pairs;
+  };
+  if (matrix_.is_strided() && matrix_.strided.column_stride == 1) {
+    const Range down = unpaired(rows, !left), across = unpaired(columns, left);
+    return pair(matrix_.from(down.begin, across.begin).strided, down.size(), across.size(), to, ld);
   }
-  constexpr int64_t kSide = 64;
-  std::array<float, kSide * kSide> square;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  for (int64_t row = 0; row < rows.size(); row += kSide) {
-    for (int64_t pair = 0; pair < columns.size(); pair += kSide) {
-      const int64_t height = std::min(kSide, rows.size() - row),
-                    pairs = std::min(kSide, columns.size() - pair);
-      simd().pair_rows(by_depth_.from(2 * (columns.begin + pair), rows.begin + row).strided, pairs,
-                       height, square.data(), kSide);
-      Matrix::of(square.data(), 1, kSide)
-          .copy({0, height}, {0, pairs}, to + row * ld + pair, ld, false);
-    }
-  }
+  alignas(64) std::array<float, 2 * kSide * kSide> square;  // NOLINT(*-pro-type-member-init)
+  for_blocks(rows, kSide, [&](Range some_rows) {
+    for_blocks(columns, kSide, [&](Range some_columns) {
+      float* corner = to + (some_rows.begin - rows.begin) * ld + some_columns.begin - columns.begin;
+      if (matrix_.is_strided() && matrix_.strided.row_stride == 1) {
+        // Pairs are half as many to transpose.
+        Paired(matrix_.transposed(), left ? Side::Right : Side::Left, depth_)
+            .copy(some_columns, some_rows, square.data(), kSide);
+        Matrix::of(square.data(), 1, kSide)
+            .copy({0, some_rows.size()}, {0, some_columns.size()}, corner, ld, false);
+      } else {
+        const Range down = unpaired(some_rows, !left), across = unpaired(some_columns, left);
+        const int64_t stride = left ? 2 * kSide : kSide;
+        matrix_.copy(down, across, square.data(), stride, false);
+        pair(Matrix::of(square.data(), stride).strided, down.size(), across.size(), corner, ld);
+      }
+    });
+  });
 }
 
-bool can_pair(const Patches& patches) {
-  return patches.dtype == ir::DType::BF16 && has_bf16_products() &&
-         lies_in_pairs({patches.images, patches.dtype, 1, patches.channels});
+bool lies_in_pairs(const Patches& patches) {
+  return lies_in_pairs({patches.images, patches.dtype, 1, patches.channels}, patches.channels);
 }
 
 Patches in_pairs(Patches patches) {
@@ -58,11 +67,12 @@ Patches in_pairs(Patches patches) {
   return patches;
 }
 
-void pair_panels(float* panels, int64_t rows, int64_t columns, int threads) {
+void pair_panels(const Panels& panels, const float* floats, float* to, int threads) {
   const int64_t width = simd().panel_width;
-  parallel_for(ceil_div(columns, width), rows * columns < 16384 ? 1 : threads, [&](int64_t i, int) {
-    float* panel = panels + i * width * rows;
-    simd().pair_rows(Matrix::of(panel, width).strided, rows / 2, width, panel, width);
+  if (panels.depth * panels.columns < 16384) threads = 1;
+  parallel_for(ceil_div(panels.columns, width), threads, [&](int64_t i, int) {
+    simd().pair_rows(Matrix::of(floats + i * width * panels.depth, width).strided, panels.depth,
+                     width, to + i * width * panels.rows(), width);
   });
 }
 

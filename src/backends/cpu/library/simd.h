@@ -43,6 +43,17 @@ struct PanelProduct {
   const float* companion = nullptr;
 };
 
+// The innermost loop of a product, and the blocks that suit it. Depths count 32-bit elements, which
+// are floats or pairs of bfloat16s.
+struct Microkernel {
+  void (*multiply)(const PanelProduct& product);
+  int64_t tile_rows;   // of the block of C that stays in registers
+  int64_t strip_rows;  // of A that stay in the L1 cache while they meet each panel of B
+  int64_t block_rows;  // of A that are copied together
+  int64_t most_depth;
+  int64_t speed;  // roughly, for each element, over that of vectors of floats
+};
+
 // For a run of points along a line of an image, each with `channels` floats.
 struct TapRun {
   int64_t points, channels, taps;
@@ -63,14 +74,13 @@ struct Square {
 
 struct Simd {
   int lanes;
-  int tile_rows, panel_width;  // of the block of C that stays in registers
+  int panel_width;  // of the block of C that stays in registers
 
-  void (*multiply_panel)(const PanelProduct& product);
-  // The same, where each float of A and B is really two bfloat16s that are neighbours in depth.
-  // Only for CPUs with AVX512-BF16.
-  void (*multiply_pairs)(const PanelProduct& product);
-  // Makes such pairs from `2 * pairs` contiguous rows, which may have been widened.
-  void (*pair_rows)(const Strided& from, int64_t pairs, int64_t columns, float* to, int64_t ld);
+  Microkernel floats;
+  // Round a matrix with contiguous rows to bfloat16, and pair neighbouring rows or columns.
+  using Pairing = void (*)(const Strided& from, int64_t rows, int64_t columns, float* to,
+                           int64_t ld);
+  Pairing pair_rows, pair_columns;
   // C (+)= A B, for at most `kFewRows` rows and a B whose columns are contiguous.
   void (*multiply_few)(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t lda,
                        const Strided& b, float* c, int64_t ldc, bool accumulate);
@@ -98,5 +108,6 @@ struct Simd {
 constexpr int kFewRows = 4, kWidestPanel = 64;
 
 extern const Simd kAvx512, kAvx2, kBaseline;
+extern const Microkernel kAmx, kAvx512Pairs;
 
 }  // namespace tarry::cpu

@@ -118,11 +118,22 @@ void ProductStep::attach(std::unique_ptr<LoopStep> epilogue) {
   matrix.reset();
 }
 
+void ProductStep::keep_result_private() {
+  consumes_result_ = epilogue_ && std::ranges::count(epilogue_->writes, writes[0]) == 0;
+}
+
 Epilogue ProductStep::epilogue(const Context& context) const {
   if (!epilogue_) return {};
-  return {
+  Epilogue result{
       [this, &context](Range rows, Range columns) { epilogue_->run_tile(context, rows, columns); },
       epilogue_->whole_matrix(context, writes[0])};
+  if (consumes_result_) {
+    result.consume = [this, &context](Range rows, Range columns, float* block, int64_t ld) {
+      const LoopStep::Substitute substitute{writes[0], block, ld};
+      epilogue_->run_tile(context, rows, columns, &substitute);
+    };
+  }
+  return result;
 }
 
 std::string ProductStep::describe_epilogue(const int64_t* numbers) const {
@@ -139,6 +150,10 @@ bool takes_layout(const ir::Node& node, size_t input, const ir::Window& window) 
   }
   return !(convolves || node.op == Op::Scan) ||
          window.strides == ir::row_major(window.sizes).strides;
+}
+
+bool can_round_weight(const ir::Node& node) {
+  return (node.op == Op::Matmul || (node.op == Op::Conv && node.index == 0)) && has_fast_pairs();
 }
 
 std::unique_ptr<Step> make_library_step(const LibraryCall& call) {

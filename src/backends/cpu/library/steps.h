@@ -24,6 +24,8 @@ struct LibraryCall {
 class ProductStep : public Step {
  public:
   void attach(std::unique_ptr<LoopStep> epilogue);
+  // Says that the result is a temporary that no other step uses, so that it need not be stored.
+  void keep_result_private();
 
   std::optional<Access> matrix;  // set while an epilogue can be attached
 
@@ -33,10 +35,13 @@ class ProductStep : public Step {
 
  private:
   std::unique_ptr<LoopStep> epilogue_;
+  bool consumes_result_ = false;
 };
 
 // Whether the node can take this input as it lies. If not, it gets a row-major copy.
 bool takes_layout(const ir::Node& node, size_t input, const ir::Window& window);
+// Whether the node can take its second input in float32, and round it to the bfloat16 of its first.
+bool can_round_weight(const ir::Node& node);
 std::unique_ptr<Step> make_library_step(const LibraryCall& call);
 
 std::unique_ptr<Step> make_matmul(const LibraryCall& call);

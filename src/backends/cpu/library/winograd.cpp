@@ -123,10 +123,11 @@ bool convolve_tiles(const Tiles& input, const Tiles& output, const float* spread
       for_blocks(group, width, [&](Range panel) {
         const Planes filters = filter_planes(spread, channels, panel.begin);
         for (int point = 0; point < kPoints; ++point) {
-          simd().multiply_panel(
-              {block.size(), panel.size(), channels, in.at(point), in.ld, filters.at(point), width,
-               out.at(point, 0, panel.begin - group.begin), out.ld, false,
-               evenly(filters.at(point + 1), 4 * filters.size, block.size(), channels)});
+          simd().floats.multiply({block.size(), panel.size(), channels, in.at(point), in.ld,
+                                  filters.at(point), width,
+                                  out.at(point, 0, panel.begin - group.begin), out.ld, false,
+                                  evenly(simd().floats, filters.at(point + 1), 4 * filters.size,
+                                         block.size(), channels)});
         }
       });
       Square square{.channels = group.size()};
@@ -158,10 +159,10 @@ bool add_up_tiles(const Tiles& input, const Tiles& grad, Range tiles, Range filt
       Matrix::of(out.at(point), 1, out.ld)
           .copy({0, filters.size()}, {0, block.size()}, turned, padded(kMostTiles), true);
       for_blocks({0, channels.size()}, width, [&](Range panel) {
-        simd().multiply_panel({filters.size(), panel.size(), block.size(), turned,
-                               padded(kMostTiles), in.at(point, 0, panel.begin), in.ld,
-                               total.at(point, 0, panel.begin), total.ld,
-                               block.begin > tiles.begin});
+        simd().floats.multiply({filters.size(), panel.size(), block.size(), turned,
+                                padded(kMostTiles), in.at(point, 0, panel.begin), in.ld,
+                                total.at(point, 0, panel.begin), total.ld,
+                                block.begin > tiles.begin});
       });
     }
   });

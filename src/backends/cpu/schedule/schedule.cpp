@@ -4,6 +4,7 @@
 
 #include "backends/cpu/batch_step.h"
 #include "backends/cpu/library/steps.h"
+#include "backends/cpu/schedule/fold_casts.h"
 #include "backends/cpu/schedule/fusion.h"
 #include "backends/cpu/schedule/nest_builder.h"
 
@@ -27,6 +28,7 @@ class Scheduler {
     for (NodeId id = 0, end = graph_.size(); id < end; ++id) {
       if (homes_.uses.root[id] == id) schedule(id);
     }
+    find_private_results();
     return std::move(plan_);
   }
 
@@ -47,6 +49,27 @@ class Scheduler {
       if (!is_early[id] || node.op != Op::Check) continue;
       schedule(node.inputs[0].node, true);
       schedule(id);
+    }
+  }
+
+  void find_private_results() {
+    std::vector<int> first_user(plan_.storages.size(), -1), last_user(plan_.storages.size());
+    for (int index = 0; index < std::ssize(plan_.steps); ++index) {
+      for (const auto* storages : {&plan_.steps[index]->reads, &plan_.steps[index]->writes}) {
+        for (int storage : *storages) {
+          if (first_user[storage] < 0) first_user[storage] = index;
+          last_user[storage] = index;
+        }
+      }
+    }
+    for (const auto& step : plan_.steps) {
+      auto* product = dynamic_cast<ProductStep*>(step.get());
+      if (product == nullptr) continue;
+      const int result = product->writes[0];
+      if (plan_.storages[result].slot == ir::kScratchBuffer &&
+          first_user[result] == last_user[result]) {
+        product->keep_result_private();
+      }
     }
   }
 
@@ -182,6 +205,9 @@ class Scheduler {
 
 }  // namespace
 
-Plan schedule(ir::Graph& graph, KernelCache& kernels) { return Scheduler(graph, kernels).run(); }
+Plan schedule(ir::Graph& graph, KernelCache& kernels) {
+  fold_casts(graph);
+  return Scheduler(graph, kernels).run();
+}
 
 }  // namespace tarry::cpu

@@ -61,14 +61,47 @@ inline void copy(const Strided& from, int64_t rows, int64_t columns, float* to, 
   });
 }
 
-inline void pair_rows(const Strided& from, int64_t pairs, int64_t columns, float* to, int64_t ld) {
-  with_elements(from, [&](const auto* even) {
-    for (int64_t i = 0; i < pairs; ++i, even += 2 * from.row_stride, to += ld) {
-      for (int64_t j = 0; j < columns; j += kLanes) {
-        const int64_t count = least(kLanes, columns - j);
-        const auto low = (Words)load(even + j, count),
-                   high = (Words)load(even + from.row_stride + j, count);
-        store(to + j, (Floats)(low >> 16 | high), count);
+// The nearest bfloat16s, in the upper halves of the words. The lower halves mean nothing.
+template <typename Element>
+TARRY_INLINE Words load_rounded(const Element* from, auto... count) {
+  const Floats x = load(from, count...);
+  const auto bits = (Words)x;
+  if constexpr (__is_same(Element, BFloat16)) return bits;
+  return x == x ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;
+}
+
+inline void pair_rows(const Strided& from, int64_t rows, int64_t columns, float* to, int64_t ld) {
+  const int64_t stride = from.row_stride;
+  with_elements(from, [&](const auto* data) {
+    for (int64_t i = 0; i < rows; i += 2, to += ld) {
+      const auto pair = [&](int64_t j, auto... count) __attribute__((always_inline)) {
+        const Words low = load_rounded(data + i * stride + j, count...);
+        const Words high =
+            i + 1 < rows ? load_rounded(data + (i + 1) * stride + j, count...) : Words{};
+        store(to + j, (Floats)(low >> 16 | (high & 0xffff0000)), count...);
+      };
+      int64_t j = 0;
+      for (; j + kLanes <= columns; j += kLanes) pair(j);
+      if (j < columns) pair(j, columns - j);
+    }
+  });
+}
+
+inline void pair_columns(const Strided& from, int64_t rows, int64_t columns, float* to,
+                         int64_t ld) {
+  const int64_t stride = from.row_stride;
+  with_elements(from, [&](const auto* data) {
+    for (int64_t i = 0; i < rows; ++i, to += ld) {
+      const auto* row = data + i * stride;
+      int64_t j = 0;
+      for (; j + 2 * kLanes <= columns; j += 2 * kLanes) {
+        store(to + j / 2, upper_halves(load_rounded(row + j), load_rounded(row + j + kLanes)));
+      }
+      if (const int64_t rest = columns - j; rest > 0) {
+        const Words first = load_rounded(row + j, least(rest, kLanes));
+        const Words second =
+            rest > kLanes ? load_rounded(row + j + kLanes, rest - kLanes) : Words{};
+        store(to + j / 2, upper_halves(first, second), (rest + 1) / 2);
       }
     }
   });

@@ -101,6 +101,14 @@ void multiply_panel(const PanelProduct& p) {
   }
 }
 
+template <bool kPairs>
+constexpr Microkernel kVectorKernel = {.multiply = multiply_panel<kPairs>,
+                                       .tile_rows = kTileRows,
+                                       .strip_rows = 4 * kTileRows,
+                                       .block_rows = 8 * kTileRows,
+                                       .most_depth = 768,
+                                       .speed = 1};
+
 template <int kRows, int kColumns, typename Element>
 TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const Element* b,
                                int64_t ldb, float* c, int64_t ldc, bool accumulate) {

@@ -1,4 +1,5 @@
 // Built several times, with TARRY_SIMD naming the table to define. See vector.h for the rules.
+#include "backends/cpu/library/simd/amx.h"
 #include "backends/cpu/library/simd/copies.h"
 #include "backends/cpu/library/simd/depthwise.h"
 #include "backends/cpu/library/simd/products.h"
@@ -8,11 +9,10 @@
 namespace tarry::cpu {
 
 const Simd TARRY_SIMD = {.lanes = kLanes,
-                         .tile_rows = kTileRows,
                          .panel_width = kPanelVectors * kLanes,
-                         .multiply_panel = multiply_panel<false>,
-                         .multiply_pairs = multiply_panel<kLanes == 16>,
+                         .floats = kVectorKernel<false>,
                          .pair_rows = pair_rows,
+                         .pair_columns = pair_columns,
                          .multiply_few = multiply_few<>,
                          .copy = copy,
                          .depthwise = depthwise,
@@ -24,5 +24,9 @@ const Simd TARRY_SIMD = {.lanes = kLanes,
                          .spread_output_gradient = change_basis<2, 4, output_gradient_line>,
                          .fold_output = change_basis<4, 2, output_line>,
                          .fold_filter_gradient = change_basis<4, 3, filter_gradient_line>};
+
+#if defined(__AVX512F__)
+const Microkernel kAvx512Pairs = kVectorKernel<true>, kAmx = kTileKernel<Amx>;
+#endif
 
 }  // namespace tarry::cpu

@@ -144,6 +144,18 @@ TARRY_INLINE Floats zip(Floats a, Floats b) {
 #endif
 }
 
+// The upper halves of the words of `a`, and then of `b`, side by side.
+TARRY_INLINE Floats upper_halves(Words a, Words b) {
+#if defined(__AVX512F__)
+  const auto odd = (Words)lane_numbers() * 0x40004 + 0x30001;
+  return (Floats)_mm512_permutex2var_epi16((__m512i)a, (__m512i)odd, (__m512i)b);
+#else
+  const Shorts halves[] = {__builtin_convertvector(a >> 16, Shorts),
+                           __builtin_convertvector(b >> 16, Shorts)};
+  return __builtin_bit_cast(Floats, halves);
+#endif
+}
+
 // A perfect shuffle of the rows, done once for each bit of a lane's number, transposes them.
 TARRY_INLINE void transpose(Floats (&rows)[kLanes]) {
 #pragma GCC unroll 4

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace tarry::cpu {
+
+// Autocast rounds each weight to bfloat16 again in every step. Where only products read the result,
+// this gives them the float32 weight instead. They round it as they pack it, and can keep it
+// packed.
+void fold_casts(ir::Graph& graph);
+
+}  // namespace tarry::cpu

@@ -1,0 +1,168 @@
+// Products, convolutions and attention against the interpreter: in float32, in bfloat16 on this
+// CPU, and in bfloat16 on a model of AMX.
+#include <cmath>
+
+#include "amx_model.h"
+#include "backends/cpu/library/microkernel.h"
+#include "backends/cpu/library/simd/amx.h"
+#include "program.h"
+
+namespace tarry::test {
+namespace {
+
+using namespace ir;
+
+enum class Variant : uint8_t { Float, BFloat16, ModelledAmx };
+
+class Library : public testing::TestWithParam<Variant> {
+ protected:
+  Library() {
+    if (GetParam() == Variant::ModelledAmx) cpu::pair_kernel() = &cpu::kTileKernel<AmxModel>;
+  }
+  ~Library() override { cpu::pair_kernel() = native_; }
+
+  static DType dtype() { return GetParam() == Variant::Float ? DType::F32 : DType::BF16; }
+
+  // Row by row, column by column, or with gaps along both axes.
+  static Value any_matrix(Program& program, int layout, Int rows, Int columns) {
+    if (layout == 0) return program.any({1, rows, columns}, dtype());
+    if (layout == 1) return transpose(program.any({1, columns, rows}, dtype()), 1, 2);
+    Value spread = program.any({1, rows, 2 * columns + 1}, dtype());
+    spread.window = {{1, rows, columns}, {0, 2 * columns + 1, 2}, 1};
+    return spread;
+  }
+
+ private:
+  const cpu::Microkernel* native_ = cpu::pair_kernel();
+};
+
+INSTANTIATE_TEST_SUITE_P(, Library,
+                         testing::Values(Variant::Float, Variant::BFloat16, Variant::ModelledAmx));
+
+TEST_P(Library, Products) {
+  Random random(0);
+  for (int i = 0; i < 54; ++i) {
+    Program program;
+    const int rows = random.pick({2, 5, 16, 17, 32, 47, 135}),
+              depth = random.pick({2, 7, 32, 67, 96}),
+              columns = random.pick({3, 16, 21, 32, 50, 70});
+    const Value a = any_matrix(program, i % 3, rows, depth);
+    const Value product = matmul(a, any_matrix(program, i / 3 % 3, depth, columns));
+    program.output(i % 2 == 0 ? product : cast(product + program.any({columns}), dtype()));
+    program.compare(0);
+  }
+}
+
+TEST_P(Library, ProductsOfSeveralBlocksOfDepth) {
+  for (int layout : {0, 1}) {
+    Program program;
+    const Value a = any_matrix(program, layout, 19, 2102);
+    program.output(cast(matmul(a, any_matrix(program, layout, 2102, 18)), dtype()));
+    program.compare(0);
+  }
+}
+
+TEST_P(Library, AnEpilogueMayGather) {
+  for (int rows : {40, 140}) {
+    Program program;
+    const Value product = matmul(any_matrix(program, 0, rows, 4), any_matrix(program, 1, 4, 70));
+    const Value picked = gather(program.any({11}), {iota({1, rows, 70}, 2, 0, 1)});
+    program.output(cast(product + picked, dtype()));
+    program.compare(0);
+  }
+}
+
+TEST_P(Library, ANaNReachesOnlyItsRowOrColumn) {
+  constexpr int64_t kSide = 19;
+  for (const int64_t depth : {6, 37}) {
+    Program program;
+    // The start of a line follows the end of the one before, where a padded tile would find it.
+    Values values(kSide * depth, 1);
+    values[depth] = values[17 * depth] = NAN;
+    const Value x = program.input({1, kSide, depth}, values, dtype());
+    program.output(matmul(x, transpose(x, 1, 2)));
+    program.compare(0);
+  }
+}
+
+TEST_P(Library, AWeightThatIsCastIsRounded) {
+  for (int rows : {1, 9}) {
+    Program program;
+    // Ties in both directions, and a little more than a tie.
+    Values values;
+    for (int i = 0; i < 6 * 45; ++i) values.push_back(1 + i % 7 * 0x1p-8 + i % 2 * 0x1p-20);
+    const auto weight = [&](const Shape& shape) {
+      return cast(program.input(shape, values), DType::BF16);
+    };
+    const Value x = program.any({1, rows, 45}, DType::BF16);
+    program.output(matmul(x, weight({1, 45, 6})));
+    program.output(matmul(x, transpose(weight({1, 6, 45}), 1, 2)));
+    const Node convolution{.op = Op::Conv,
+                           .inputs = {reshape(x, {rows, 3, 3, 5}), weight({6, 5, 3, 3})},
+                           .params = {1, 1, 0, 0, 1, 1}};
+    program.output(library_node(convolution, {{rows, 1, 1, 6}})[0]);
+    program.compare(0);
+  }
+}
+
+TEST_P(Library, Convolutions) {
+  Random random(0);
+  for (int i = 0; i < 40; ++i) {
+    Program program;
+    const auto up_to = [&](int most) { return Int(1 + random.below(most)); };
+    const Shape params = {up_to(3), up_to(3), up_to(3) - 1, up_to(3) - 1, up_to(2), up_to(2)};
+    const Shape x = {up_to(2), up_to(6) + 4, up_to(6) + 4, up_to(19)};
+    const bool depthwise = i % 3 == 0 && dtype() == DType::F32;
+    const Shape w = {depthwise ? x[3] : up_to(19), depthwise ? 1 : x[3], up_to(3), up_to(3)};
+    const auto extent = [&](int axis) {
+      const Int reach = params[kDilationH + axis] * (w[2 + axis] - 1) + 1;
+      return (x[1 + axis] + 2 * params[kPadH + axis] - reach) / params[kStrideH + axis] + 1;
+    };
+    const Shape y = {x[0], extent(0), extent(1), w[0]};
+    const Value input = program.any(x, dtype()), weight = program.any(w, dtype()),
+                grad = program.any(y, dtype());
+    const auto add = [&](Op op, const Value& a, const Value& b, const Shape& shape) {
+      program.output(library_node(
+          {.op = op, .inputs = {a, b}, .index = depthwise, .params = params}, {shape})[0]);
+    };
+    add(Op::Conv, input, weight, y);
+    add(Op::ConvInputGrad, grad, weight, x);
+    add(Op::ConvWeightGrad, grad, input, w);
+    program.compare(0);
+  }
+}
+
+TEST_P(Library, Attention) {
+  Random random(0);
+  for (int i = 0; i < 16; ++i) {
+    Program program;
+    const Int queries = random.pick({1, 5, 70}), keys = random.pick({1, 7, 75});
+    const Int shared = random.pick({1, 2, 4});
+    const Value none = param(0, DType::F64), key = param(0, DType::I64);
+    std::vector<Value> inputs = {program.any({2, 4, queries, 5}, dtype()),
+                                 program.any({2, shared, keys, 5}, dtype()),
+                                 program.any({2, shared, keys, 3}, dtype()),
+                                 none,
+                                 param(1, DType::F64),
+                                 none,
+                                 key,
+                                 key};
+    if (i % 4 < 2)
+      inputs[kBias] = expand(program.any({2, 1, queries, keys}), {2, 4, queries, keys});
+    const auto forward = library_node({.op = Op::Attention, .inputs = inputs, .index = i % 2},
+                                      {{2, queries, 4, 3}, {2, queries, 4, 1}});
+    inputs.insert(inputs.end(),
+                  {transpose(cast(forward[0], dtype()), 1, 2), transpose(forward[1], 1, 2),
+                   program.any({2, 4, queries, 3}, dtype())});
+    const auto backward =
+        library_node({.op = Op::AttentionGrad, .inputs = inputs, .index = i % 2},
+                     {{2, queries, 4, 5}, {2, keys, shared, 5}, {2, keys, shared, 3}});
+    for (const Value& result : forward) program.output(result);
+    for (const Value& result : backward) program.output(result);
+    // In bfloat16 the weights and the gradient of the scores may be rounded, by 2^-9 each.
+    program.compare(dtype() == DType::F32 ? 1e-5 : 2e-2, {0, std::bit_cast<int64_t>(0.7)});
+  }
+}
+
+}  // namespace
+}  // namespace tarry::test
