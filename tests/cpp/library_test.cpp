@@ -1,5 +1,6 @@
 // Products, convolutions and attention against the interpreter: in float32, in bfloat16 on this
 // CPU, and in bfloat16 on a model of AMX.
+#include <array>
 #include <cmath>
 
 #include "amx_model.h"
@@ -36,8 +37,13 @@ class Library : public testing::TestWithParam<Variant> {
   const cpu::Microkernel* native_ = cpu::pair_kernel();
 };
 
+std::string name_of_variant(const testing::TestParamInfo<Variant>& info) {
+  return std::array{"Float", "BFloat16", "ModelledAmx"}[info.index];
+}
+
 INSTANTIATE_TEST_SUITE_P(, Library,
-                         testing::Values(Variant::Float, Variant::BFloat16, Variant::ModelledAmx));
+                         testing::Values(Variant::Float, Variant::BFloat16, Variant::ModelledAmx),
+                         name_of_variant);
 
 TEST_P(Library, Products) {
   Random random(0);
@@ -160,7 +166,7 @@ TEST_P(Library, Attention) {
     for (const Value& result : forward) program.output(result);
     for (const Value& result : backward) program.output(result);
     // In bfloat16 the weights and the gradient of the scores may be rounded, by 2^-9 each.
-    program.compare(dtype() == DType::F32 ? 1e-5 : 2e-2, {0, std::bit_cast<int64_t>(0.7)});
+    program.compare(dtype() == DType::F32 ? 1e-5 : 1e-2, {0, std::bit_cast<int64_t>(0.7)});
   }
 }
 

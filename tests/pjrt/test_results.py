@@ -70,7 +70,13 @@ JOBS = {  # the longest first
     ),
     "resnet18_train": (train, "resnet18_train"),
     "llama_train": (train, "llama_train"),
-    "the driver": (run, ROOT / "build/pjrt-driver", "--gtest_brief=1", XLA_CPU),
+    "the driver": (
+        run,
+        ROOT / "build/pjrt-driver",
+        "--gtest_brief=1",
+        "--gtest_filter=-*/ModelledAmx",  # on a plugin, they repeat those in bfloat16
+        XLA_CPU,
+    ),
     "random programs": (module, "tests.properties.programs --count 50 --workers 1"),
     "errors and aliasing": (
         module,

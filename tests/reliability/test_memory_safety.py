@@ -71,7 +71,7 @@ def run_beside_guard_pages():
             tarry.sync(wait=True)
 
 
-@pytest.mark.parametrize("isa", ["native", "avx2"])
+@pytest.mark.parametrize("isa", ["native", "avx512", "avx2"])
 def test_no_kernel_touches_a_guard_page(isa):
     in_new_process(run_beside_guard_pages, max_isa=isa)
 

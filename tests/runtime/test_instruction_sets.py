@@ -17,6 +17,10 @@ def with_gradients(function, device, *shapes):
     return result, torch.autograd.grad(result, inputs, whole(*result.shape).to(device) / 8)
 
 
+def in_bfloat16(function):
+    return lambda *inputs: function(*(x.bfloat16() for x in inputs)).float()
+
+
 @like_cpu
 def mix_of_kernels(device, cut):
     x, rows = randn(37, 53).to(device), torch.tensor([5, 0, 36, 5], device=device)
@@ -27,7 +31,13 @@ def mix_of_kernels(device, cut):
     yield with_gradients(lambda x: F.layer_norm(F.gelu(x), [53]).softmax(1), device, (37, 53))
     for count in (1, 3, 70):
         yield with_gradients(F.linear, device, (count, 45), (83, 45), (83,))
-    yield whole(19, 9).to(device).bfloat16() @ whole(9, 35).to(device).bfloat16()
+    for depth in (9, 70):
+        yield with_gradients(in_bfloat16(F.linear), device, (39, depth), (35, depth))
+    for channels in (3, 6):
+        convolve = in_bfloat16(lambda *a: F.conv2d(*a, stride=2))
+        yield with_gradients(
+            convolve, device, (2, channels, 9, 11), (channels + 14, channels, 3, 3)
+        )
     yield with_gradients(lambda *a: F.conv2d(*a, padding=1), device, (2, 5, 9, 11), (19, 5, 3, 3))
     yield with_gradients(lambda *a: F.conv2d(*a, groups=21), device, (2, 21, 9, 8), (21, 1, 3, 3))
     yield with_gradients(
@@ -43,13 +53,13 @@ def check():
     return (torch.rand(101, device="xla") < 0.5).tolist(), tarry.stats()["kernels_compiled"]
 
 
-@pytest.mark.parametrize("isa", ["native", "avx2", "baseline"])
+@pytest.mark.parametrize("isa", ["native", "avx512", "avx2", "baseline"])
 def test_results_are_right_and_random_numbers_the_same(isa, tmp_path):
     """A set that the machine lacks gives way to the next narrower one."""
     draws, compiled = in_new_process(check, max_isa=isa, cache_dir=tmp_path)
     torch.manual_seed(0)
     assert draws == (torch.rand(101, device="xla") < 0.5).tolist()
     assert compiled > 0
-    if isa != "native" and platform.machine() == "x86_64":
+    if isa in ("avx2", "baseline") and platform.machine() == "x86_64":
         code = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
         assert not any(b"<16 x float>" in kernel for kernel in code)

@@ -89,7 +89,7 @@ class Part {
         kernel_(kernel_of(p)),
         b_in_place_(has_float_rows(p.b) && rows.size() <= 3 * kernel_.tile_rows),
         // Storing C would take a fast microkernel about as long as computing it.
-        c_in_buffer_(p.epilogue.consume && kernel_.speed > 2 && !p.accumulate &&
+        c_in_buffer_(p.epilogue.consume && kernel_.is_fast() && !p.accumulate &&
                      p.depth <= std::min(kernel_.most_depth, kMostShortDepth)) {}
 
   void run(Range columns) {
@@ -327,8 +327,8 @@ void multiply_all(int64_t count, const std::function<Product(int64_t)>& product,
                   char* workspace) {
   const Product first = product(0);
   // A product with few rows takes as long as it takes to read B.
-  if (count * std::max<int64_t>(first.rows, 8) * first.columns * first.depth < kParallelFlops)
-    threads = 1;
+  const int64_t rows_worth = std::max<int64_t>(first.rows / kernel_of(first).speed, 8);
+  if (count * rows_worth * first.columns * first.depth < kParallelFlops) threads = 1;
   const Grid grid = threads > 1 ? choose_grid(first, count, threads) : Grid();
   const int64_t cells = grid.down * grid.across;
   const int64_t tasks = cells > 1 ? count * cells : std::min<int64_t>(count, 8 * int64_t{threads});

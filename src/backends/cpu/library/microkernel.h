@@ -13,6 +13,6 @@ const Microkernel*& pair_kernel();
 
 // Whether pairs are so much faster than floats that it pays to round floats to make them, and to
 // do without Winograd's method.
-inline bool has_fast_pairs() { return pair_kernel() != nullptr && pair_kernel()->speed > 2; }
+inline bool has_fast_pairs() { return pair_kernel() != nullptr && pair_kernel()->is_fast(); }
 
 }  // namespace tarry::cpu

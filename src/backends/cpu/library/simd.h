@@ -46,6 +46,9 @@ struct PanelProduct {
 // The innermost loop of a product, and the blocks that suit it. Depths count 32-bit elements, which
 // are floats or pairs of bfloat16s.
 struct Microkernel {
+  // Whether moving the data takes it longer than multiplying them.
+  bool is_fast() const { return speed > 2; }
+
   void (*multiply)(const PanelProduct& product);
   int64_t tile_rows;   // of the block of C that stays in registers
   int64_t strip_rows;  // of A that stay in the L1 cache while they meet each panel of B

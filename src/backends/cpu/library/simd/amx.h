@@ -98,6 +98,11 @@ struct TileBlock {
     const int64_t whole = p.depth / kTileSide * kTileSide, rest = p.depth - whole;
     const char* next = upcoming;
     for (int64_t k = 0; k < whole; k += kTileSide) {
+      // Storing a tile holds everything up while it waits for its lines.
+      for (int64_t i = k / 4; k < 4 * kAmxSide && i < k / 4 + 4; ++i) {
+        __builtin_prefetch(c + i * ldc, 1);
+        __builtin_prefetch(c + i * ldc + right, 1);
+      }
       // A panel is two blocks wide, and each fetches half of the lines.
       if (next != nullptr) {
 #pragma GCC unroll 8
