@@ -72,7 +72,8 @@ TEST_P(Library, AnEpilogueMayGather) {
   for (int rows : {40, 140}) {
     Program program;
     const Value product = matmul(any_matrix(program, 0, rows, 4), any_matrix(program, 1, 4, 70));
-    const Value picked = gather(program.any({11}), {iota({1, rows, 70}, 2, 0, 1)});
+    const Value indices = cast(program.any({1, rows, 70}) * 5 + 5, DType::I64);
+    const Value picked = gather(program.any({11}), {indices});
     program.output(cast(product + picked, dtype()));
     program.compare(0);
   }

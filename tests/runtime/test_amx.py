@@ -44,8 +44,8 @@ def test_products_take_turns_with_pytorchs_own():
 
     def alternate(x, square, grouped):
         for _ in range(3):
-            x = F.conv2d(x @ square, grouped, groups=2).remainder(5)
+            x = F.conv2d(x @ square, grouped, padding=1, groups=2).remainder(5)
         return x
 
-    inputs = [whole(*s).bfloat16() for s in ((2, 64, 7, 37), (37, 37), (64, 32, 1, 1))]
+    inputs = [whole(*s).bfloat16() for s in ((2, 64, 8, 32), (32, 32), (64, 32, 3, 3))]
     assert torch.equal(alternate(*(x.to("xla") for x in inputs)).cpu(), alternate(*inputs))
