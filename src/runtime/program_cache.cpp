@@ -19,6 +19,10 @@ constexpr size_t kMostVariants = 64;
 
 int64_t cost_of(const Trace& trace) { return std::ssize(trace.records) + 4; }
 
+// A short program is quick to bind again, and thousands of its bindings would fragment the heaps of
+// the threads that made them.
+int64_t cost_of_binding(const Trace& trace) { return std::max<int64_t>(cost_of(trace), 256); }
+
 // As the caches turn over, they leave gaps all through the heap. The C library gives back only what
 // is free at its end, unless it is asked.
 void trim_heap_now_and_then(int64_t cost) {
@@ -49,7 +53,7 @@ BoundProgram ProgramCache::prepare(const Trace& trace) {
   const int64_t budget = settings().max_cached_ops.number();
   if (!program) {
     if (std::vector<int> splits = Conditions(trace).splits; !splits.empty()) {
-      bindings_.insert(key_, {{}, nullptr, splits}, cost_of(trace), budget);
+      bindings_.insert(key_, {{}, nullptr, splits}, cost_of_binding(trace), budget);
       return {nullptr, nullptr, std::move(splits)};
     }
     program = compile(trace);
@@ -58,7 +62,7 @@ BoundProgram ProgramCache::prepare(const Trace& trace) {
   const Timed timed(Activity::Bind);
   std::shared_ptr<const Binding> binding = program->executable->bind(replayed_, trace.threads);
   ++stats().programs_bound;
-  bindings_.insert(key_, {program, binding}, cost_of(trace), budget);
+  bindings_.insert(key_, {program, binding}, cost_of_binding(trace), budget);
   return {std::move(program), std::move(binding)};
 }
 

@@ -69,6 +69,18 @@ def test_old_programs_and_bindings_leave_the_cache(budget, kept):
     assert counts("programs_compiled", "programs_bound") == ((0, 0) if kept else (1, 1))
 
 
+@pytest.mark.parametrize(("sizes", "bound_again"), [(500, 0), (520, 1)])
+def test_a_short_program_keeps_few_bindings(sizes, bound_again):
+    def run(size):
+        whole(size).to("xla").neg().cpu()
+
+    for size in range(100, 100 + sizes):
+        run(size)
+    start_counting()
+    run(100)
+    assert counts("programs_compiled", "programs_bound") == (0, bound_again)
+
+
 def test_free_blocks_of_ever_new_sizes_are_given_back():
     torch.accelerator.empty_cache()
     host, start = torch.ones(16 * MEGABYTE, dtype=torch.uint8), counts("bytes_in_use")
