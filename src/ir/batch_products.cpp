@@ -23,7 +23,7 @@ bool takes(const Graph& graph, Batch& batch, const Node& product) {
          distance == count * batch.step && rows.size(0) == 1 && rows.size(1) <= kMostRows &&
          rows.shape() == first_rows.shape() && rows.window.strides == first_rows.window.strides &&
          product.inputs[1].window == first.inputs[1].window &&
-         count * numel(product.shape) * size_of(product.dtype) <= kMostAddedBytes;
+         (count + 1) * numel(product.shape) * size_of(product.dtype) <= kMostAddedBytes;
 }
 
 // The first member computes the results of all, one after another.
