@@ -69,9 +69,11 @@ def main():
     tarry.config.memory_limit = 64 << 20
     grown = False
     for run in (training, serving):
-        megabytes = [psutil.Process().memory_info().rss >> 20 for _ in run(count)]
-        growth = megabytes[-1] / megabytes[0] - 1
-        print(f"{run.__name__}: {growth:+.1%}; MB after each tenth: {megabytes}", flush=True)
+        tenths = [psutil.Process().memory_info() for _ in run(count)]
+        # The system may drop the pages of libraries at any time, which would hide a leak.
+        megabytes = [(memory.rss - memory.shared) >> 20 for memory in tenths]
+        growth = (megabytes[-1] - megabytes[0]) / (tenths[0].rss >> 20)
+        print(f"{run.__name__}: {growth:+.1%}; private MB at each tenth: {megabytes}", flush=True)
         grown |= growth > 0.02
     return int(grown)
 
