@@ -42,7 +42,7 @@ BoundProgram ProgramCache::prepare(const Trace& trace) {
     if (auto program = known->program.lock()) return {std::move(program), known->binding};
     if (!known->splits.empty()) return {nullptr, nullptr, known->splits};
   }
-  trim_heap_now_and_then(cost_of(trace));
+  trim_heap_now_and_then(cost_of_binding(trace));
   std::shared_ptr<const Program> program;
   {
     const Stopwatch watch(stats().bind_seconds);
