@@ -10,6 +10,7 @@
 #include "ir/philox.h"
 #include "runtime/journal.h"
 #include "runtime/stats.h"
+#include "torch/cpu_kernel.h"
 #include "torch/device.h"
 #include "torch/host_tensor.h"
 #include "torch/storage.h"
@@ -56,7 +57,7 @@ at::Generator generator_for(int64_t key, int64_t counter) {
 
 c10::Stack call_on_host(const Op& op, c10::Stack stack, const int64_t* stream) {
   if (op.generator >= 0) stack[op.generator] = generator_for(stream[0], stream[1]);
-  op.handle.callBoxed(stack);
+  call_cpu_kernel(op, stack);
   return stack;
 }
 

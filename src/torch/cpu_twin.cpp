@@ -5,6 +5,7 @@
 #include <map>
 
 #include "torch/aten_call.h"
+#include "torch/cpu_kernel.h"
 #include "torch/host_tensor.h"
 
 namespace tarry::aten {
@@ -88,7 +89,7 @@ void call_cpu_twin(const OpSignature& signature, std::span<char* const> buffers,
   const Twin twin = listed != kTwins.end() ? listed->second : Twin{op.returned.size()};
   try {
     if (twin.name == nullptr) {
-      op.handle.callBoxed(stack);
+      call_cpu_kernel(op, stack);
     } else {
       const c10::Stack own = std::exchange(stack, {});
       for (int position : twin.arguments) stack.push_back(own[position]);

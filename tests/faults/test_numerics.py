@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import tarry
 from tests import DEVICE
-from tests.faults.support import error_of, like_cpu, randn
+from tests.faults.support import error_of, like_cpu, randn, whole
 from tests.runtime.support import counts, start_counting
 
 TERMS = 3000
@@ -152,3 +152,44 @@ def test_a_call_without_a_generator_draws_in_the_order_of_the_calls():
         return torch.rand(3), dropped.cpu()
 
     torch.testing.assert_close(draws(lambda: None), draws(lambda: tarry.sync(wait=True)))
+
+
+@pytest.fixture(params=["lazy", "check"])
+def each_mode(request):
+    usual, tarry.config.mode = tarry.config.mode, request.param
+    yield
+    tarry.config.mode = usual
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "image, taps, stride, padding, groups, transposed",
+    [
+        ((5, 1), (2, 3), (1, 2), (0, 1), 2, False),
+        ((2, 2), (2, 3), (4, 4), (1, 2), 2, True),
+        ((2, 2), (1, 3), (1, 3), (0, 2), 1, False),
+        ((4, 2, 3), (2, 1, 2), (1, 1, 4), (0, 0, 1), 1, False),
+        ((2, 6, 4), (4, 3, 3), (1, 1, 1), (2, 1, 0), 1, False),
+        ((4, 3, 2), (4, 5, 3), (2, 3, 2), (3, 2, 1), 2, False),
+        ((6, 3, 4), (7, 2, 3), (2, 1, 1), (3, 0, 1), 1, False),
+        ((5, 4), (3, 3), (2,), (1,), 2, False),
+    ],
+)
+def test_padded_convolutions_have_exact_gradients(
+    image, taps, stride, padding, groups, transposed, dtype, each_mode
+):
+    """On AVX-512 most of eager's own are garbage, so float64 is the reference."""
+
+    def gradients(device, dtype):
+        x = whole(2, *image, 20 * groups).to(device, dtype).movedim(-1, 1)
+        weight = whole(20 * groups, 20, *taps, seed=1).to(device, dtype)
+        bias = whole(20 * groups, seed=2).to(device, dtype)
+        leaves = [leaf.requires_grad_() for leaf in (x, weight, bias)]
+        y = torch.convolution(*leaves, stride, padding, [1], transposed, [0], groups)
+        found = torch.autograd.grad(y, leaves, whole(*y.shape, seed=3).to(device, dtype))
+        return [gradient.cpu() for gradient in found]
+
+    want = [gradient.to(dtype) for gradient in gradients("cpu", torch.float64)]
+    # The garbage is whatever the heap held, so one call may be right by chance.
+    for _ in range(3):
+        torch.testing.assert_close(gradients(DEVICE, dtype), want, rtol=0, atol=0)
