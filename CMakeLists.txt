@@ -25,18 +25,19 @@ include(cmake/torch.cmake)
 find_package(Threads REQUIRED)
 
 # The engine knows nothing of PyTorch.
-file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/ir/*.cpp src/runtime/*.cpp src/backends/*.cpp)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/support/*.cpp src/ir/*.cpp
+  src/runtime/*.cpp src/diagnostics/*.cpp src/backends/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/simd/|/backends/pjrt/")
 add_library(tarry_engine STATIC ${engine_sources})
 target_include_directories(tarry_engine PUBLIC src)
 target_link_libraries(tarry_engine PRIVATE tarry_llvm Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE src/backends/cpu/codegen/jit.cpp
   PROPERTY COMPILE_DEFINITIONS TARRY_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE src/backends/cpu/partials.cpp src/backends/cpu/library/convolution.cpp
-  src/backends/cpu/library/winograd.cpp PROPERTY COMPILE_OPTIONS -O3)
+set_property(SOURCE src/backends/cpu/exec/partials.cpp src/backends/cpu/conv/convolution.cpp
+  src/backends/cpu/conv/winograd.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 function(add_simd_kernels table)
-  add_library(simd_${table} OBJECT src/backends/cpu/library/simd/table.cpp)
+  add_library(simd_${table} OBJECT src/backends/cpu/simd/table.cpp)
   target_include_directories(simd_${table} PRIVATE src)
   target_compile_definitions(simd_${table} PRIVATE TARRY_SIMD=k${table})
   # GCC 12 warns about the deliberately undefined vectors in its own intrinsics.
@@ -59,8 +60,8 @@ target_link_libraries(_C PRIVATE tarry_pjrt tarry_torch)
 target_link_options(_C PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed")
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
-set_property(SOURCE src/torch/profiler.cpp PROPERTY COMPILE_OPTIONS -isystem${kineto_folder})
-set_property(SOURCE src/torch/autocast.cpp PROPERTY INCLUDE_DIRECTORIES ${autocast_folder})
+set_property(SOURCE src/torch/device/profiler.cpp PROPERTY COMPILE_OPTIONS -isystem${kineto_folder})
+set_property(SOURCE src/torch/dispatch/autocast.cpp PROPERTY INCLUDE_DIRECTORIES ${autocast_folder})
 # Importing Tarry reads this before it loads the extension.
 set(stamp $<TARGET_FILE_DIR:_C>/torch_version.txt)
 add_custom_command(TARGET _C POST_BUILD COMMAND ${CMAKE_COMMAND} -E echo ${torch_version} > ${stamp})

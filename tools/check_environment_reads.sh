@@ -3,7 +3,7 @@
 # no type, no range and no line in the manual.
 set -euo pipefail
 
-readonly table=src/runtime/settings.cpp
+readonly table=src/support/settings.cpp
 readonly launcher=python/tarry/_launch.py # it may use PyTorch's variables, but none of Tarry's
 readonly reads='getenv|\b_*environb?\b|expandvars|\b(get|has|check)_env\b|\bGetEnv\b'
 

@@ -41,7 +41,7 @@ parsers() {
   for source in tests/fuzzers/*.cpp; do
     local fuzzer=build/fuzzers/$(basename "$source" .cpp)
     "${CLANG:-clang++-22}" -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined \
-      -fno-sanitize-recover=all -Isrc "$source" src/runtime/{settings,disk_cache,locks}.cpp -o "$fuzzer"
+      -fno-sanitize-recover=all -Isrc "$source" src/support/{settings,disk_cache,locks}.cpp -o "$fuzzer"
     "$fuzzer" -max_total_time=20 -max_len=128 -verbosity=0 -print_final_stats=1 -artifact_prefix="$fuzzer-"
   done
 }

@@ -8,7 +8,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/settings.md"
 INTRODUCTION = """\
 # Settings
 
-<!-- Written by `make docs` from the table in src/runtime/settings.cpp. -->
+<!-- Written by `make docs` from the table in src/support/settings.cpp. -->
 
 Each setting is an attribute of `tarry.config`. `TARRY_<NAME>` in the environment gives it its first
 value, as does the PyTorch/XLA variable beside it. `python -m tarry info` shows every value, and

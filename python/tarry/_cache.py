@@ -1,4 +1,4 @@
-"""`python -m tarry cache`. The folder's layout is described in src/runtime/disk_cache.h."""
+"""`python -m tarry cache`. The folder's layout is described in src/support/disk_cache.h."""
 
 import contextlib
 import re

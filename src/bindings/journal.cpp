@@ -1,13 +1,13 @@
 // Gives the engine the lines of Python code, and gives Python the engine's journals.
-#include "runtime/journal.h"
+#include "diagnostics/journal.h"
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <unordered_map>
 
+#include "diagnostics/notes.h"
 #include "runtime/engine.h"
-#include "runtime/notes.h"
 
 namespace tarry {
 namespace {
@@ -15,7 +15,6 @@ namespace {
 namespace py = pybind11;
 using runtime::Entry;
 using runtime::Journal;
-using runtime::Site;
 
 constexpr size_t kMostSpans = 1 << 17;
 
@@ -138,8 +137,8 @@ void bind_journal(py::module_& module) {
       .def("close", close_and_read);
   module.def("find_sites", [](py::object owner_of) {
     site_finder().owner_of = std::move(owner_of);
-    runtime::host().caller = find_caller;
-    runtime::host().warn = warn;
+    host().caller = find_caller;
+    host().warn = warn;
   });
   module.def("finish", [](const std::string& cause) {
     const runtime::Visit visit(cause);

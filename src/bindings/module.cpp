@@ -10,17 +10,17 @@
 
 #include "backends/cpu/codegen/jit.h"
 #include "runtime/engine.h"
-#include "runtime/faults.h"
-#include "runtime/host.h"
-#include "runtime/settings.h"
-#include "runtime/stats.h"
-#include "torch/device.h"
-#include "torch/generator.h"
-#include "torch/invocation.h"
-#include "torch/openmp.h"
-#include "torch/registry.h"
-#include "torch/storage.h"
-#include "torch/write_kind.h"
+#include "support/fault_injection.h"
+#include "support/host.h"
+#include "support/settings.h"
+#include "support/stats.h"
+#include "torch/device/device.h"
+#include "torch/device/generator.h"
+#include "torch/device/openmp.h"
+#include "torch/device/storage.h"
+#include "torch/dispatch/invocation.h"
+#include "torch/dispatch/registry.h"
+#include "torch/dispatch/write_kind.h"
 
 namespace tarry {
 
@@ -65,7 +65,7 @@ void translate(std::exception_ptr error) {  // NOLINT(performance-unnecessary-va
 }
 
 py::dict read_stats() {
-  runtime::Stats& stats = runtime::stats();
+  Stats& stats = stats();
   py::dict values;
 #define TARRY_READ(name) values[#name] = stats.name.load();
   TARRY_COUNTERS(TARRY_READ)
@@ -139,22 +139,20 @@ void bind_engine(py::module_& module) {
   });
   module.def("stats", read_stats);
   module.def("reset_stats", [] {
-    runtime::stats().reset();
+    stats().reset();
     runtime::device_allocator().reset_peak();
   });
 }
 
 void bind_faults(py::module_& module) {
-  using runtime::Fault;
   py::class_<Fault, std::unique_ptr<Fault, py::nodelete>>(module, "Fault", py::module_local())
       .def_readonly("name", &Fault::name)
       .def("arm", &Fault::arm)
       .def("disarm", &Fault::disarm);
-  module.def("faults", [] { return runtime::faults::kAll; }, py::return_value_policy::reference);
+  module.def("faults", [] { return faults::kAll; }, py::return_value_policy::reference);
 }
 
 void bind_settings(py::module_& module) {
-  using runtime::Setting;
   py::class_<Setting, std::unique_ptr<Setting, py::nodelete>>(module, "Setting", py::module_local())
       .def_readonly("name", &Setting::name)
       .def_readonly("description", &Setting::description)
@@ -168,16 +166,15 @@ void bind_settings(py::module_& module) {
       .def_property_readonly("source", &Setting::source)
       .def_property("text", &Setting::text,
                     [](Setting& setting, const std::string& text) { setting.set(text); });
-  module.def(
-      "settings", [] { return runtime::settings().all(); }, py::return_value_policy::reference);
-  module.def("read_environment", [] { runtime::settings().read_environment(); });
+  module.def("settings", [] { return settings().all(); }, py::return_value_policy::reference);
+  module.def("read_environment", [] { settings().read_environment(); });
 }
 
 void bind_device(py::module_& module) {
   module.attr("device_name") = aten::kDeviceName;
   module.def("register_device", [] {
-    runtime::host().unblocked = wait_without_gil;
-    runtime::host().check_interrupts = check_signals;
+    host().unblocked = wait_without_gil;
+    host().check_interrupts = check_signals;
     aten::dismiss_openmp_before_forks();
     aten::register_device();
   });

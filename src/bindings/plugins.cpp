@@ -11,18 +11,18 @@
 #include "backends/pjrt/backend.h"
 #include "backends/pjrt/options.h"
 #include "runtime/engine.h"
-#include "runtime/host.h"
-#include "torch/device.h"
-#include "torch/storage.h"
+#include "support/host.h"
+#include "torch/device/device.h"
+#include "torch/device/storage.h"
 
 namespace tarry {
 namespace {
 
 namespace py = pybind11;
 using namespace std::chrono_literals;
-using runtime::DevicePlugin;
+using pjrt::DevicePlugin;
 
-runtime::Option to_option(const std::string& name, py::handle value) {
+pjrt::Option to_option(const std::string& name, py::handle value) {
   try {
     if (py::isinstance<py::str>(value)) return value.cast<std::string>();
     if (py::isinstance<py::bool_>(value)) return value.cast<bool>();
@@ -49,9 +49,9 @@ struct PythonPlugin : DevicePlugin {
     throw py::error_already_set();
   }
 
-  runtime::Options client_create_options() const override {
+  pjrt::Options client_create_options() const override {
     const py::gil_scoped_acquire gil;
-    runtime::Options options;
+    pjrt::Options options;
     const py::function own =
         py::get_override(static_cast<const DevicePlugin*>(this), "client_create_options");
     for (const auto& [key, value] : own ? py::dict(own()) : py::dict()) {
@@ -76,7 +76,7 @@ struct PythonPlugin : DevicePlugin {
   }
 };
 
-class TorchStore : public runtime::KeyValueStore {
+class TorchStore : public pjrt::KeyValueStore {
  public:
   explicit TorchStore(c10d::Store* store)
       : store_(c10::intrusive_ptr<c10d::Store>::reclaim_copy(store)) {}
@@ -112,8 +112,8 @@ std::string use_plugin(const DevicePlugin& plugin, c10d::Store* store, int secon
       throw std::runtime_error("its client was not created within " + std::to_string(seconds) +
                                " s");
     }
-    runtime::host().check_interrupts();
-    runtime::host().unblocked([&] { future.wait_for(50ms); });
+    host().check_interrupts();
+    host().unblocked([&] { future.wait_for(50ms); });
   }
   const pjrt::Connection connection = future.get();
   runtime::choose_hardware(connection.hardware);

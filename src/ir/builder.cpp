@@ -4,7 +4,7 @@
 
 #include "ir/error.h"
 #include "ir/expr.h"
-#include "ir/passes.h"
+#include "ir/passes/passes.h"
 
 namespace tarry::ir {
 namespace {
@@ -170,8 +170,8 @@ void Builder::keep(NodeId buffer) {
 
 Graph Builder::finish() {
   remove_dead_nodes(graph_);
-  merge_products(graph_);
-  batch_products(graph_);
+  concat_matmuls_along_k(graph_);
+  concat_matmuls_along_m(graph_);
   verify(graph_);
   return std::move(graph_);
 }

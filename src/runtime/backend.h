@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "runtime/propagation.h"
-#include "runtime/trace.h"
+#include "runtime/exec/error_propagation.h"
+#include "runtime/trace/trace.h"
 
 namespace tarry::runtime {
 
@@ -25,7 +25,8 @@ class Binding {
   // Gives memory to the buffers that lack it, and runs. A Check or Call that fails is told to
   // `propagation`, and the calls and conditional writes of the records that it skips do not happen.
   // Whatever is thrown fails all of the trace's records.
-  virtual void run(const Trace& trace, Propagation& propagation, const Signals& signals) const = 0;
+  virtual void run(const Trace& trace, ErrorPropagation& propagation,
+                   const Signals& signals) const = 0;
 };
 
 class Executable {

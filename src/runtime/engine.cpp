@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "runtime/faults.h"
-#include "runtime/guard.h"
+#include "diagnostics/notes.h"
 #include "runtime/hardware.h"
-#include "runtime/host.h"
-#include "runtime/notes.h"
-#include "runtime/settings.h"
-#include "runtime/stats.h"
+#include "runtime/trace/guard.h"
+#include "support/fault_injection.h"
+#include "support/host.h"
+#include "support/settings.h"
+#include "support/stats.h"
 
 namespace tarry::runtime {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <functional>
 
-#include "runtime/recorder.h"
+#include "runtime/trace/recorder.h"
 
 namespace tarry::runtime {
 

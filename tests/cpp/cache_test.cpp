@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "runtime/lru.h"
+#include "support/lru.h"
 
 namespace tarry::runtime {
 namespace {

@@ -8,8 +8,8 @@
 #include "backends/cpu/backend.h"
 #include "ir/expr.h"
 #include "runtime/hardware.h"
-#include "runtime/host.h"
-#include "runtime/settings.h"
+#include "support/host.h"
+#include "support/settings.h"
 
 namespace tarry::runtime {
 namespace {

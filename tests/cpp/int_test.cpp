@@ -9,7 +9,6 @@ namespace {
 
 using ir::Int;
 using ir::Tape;
-using runtime::Words;
 
 // The tape of `function` on two numbers, and what it gives for others.
 class Recorded {

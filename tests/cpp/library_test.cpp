@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "amx_model.h"
-#include "backends/cpu/library/microkernel.h"
-#include "backends/cpu/library/simd/amx.h"
+#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/simd/amx.h"
 #include "program.h"
 
 namespace tarry::test {

@@ -1,4 +1,4 @@
-#include "runtime/locks.h"
+#include "support/locks.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>

@@ -1,9 +1,9 @@
 // The allocators and the arena planner.
 #include <cstring>
 
-#include "backends/cpu/arena.h"
-#include "runtime/settings.h"
+#include "backends/cpu/exec/arena.h"
 #include "support.h"
+#include "support/settings.h"
 
 namespace tarry::test {
 namespace {
@@ -53,13 +53,13 @@ TEST(Allocator, OnlyALooseFitTakesALargerBlock) {
 TEST(Allocator, KeepsToTheLimitAndOutlivesAFailure) {
   Allocator allocator(Allocator::Kind::Device);
   EXPECT_THROW(allocator.allocate(SIZE_MAX), runtime::OutOfMemory);
-  runtime::settings().memory_limit.set(std::to_string(4 * kMegabyte));
+  settings().memory_limit.set(std::to_string(4 * kMegabyte));
   allocator.allocate(2 * kMegabyte);
   const Block held = allocator.allocate(3 * kMegabyte);
   EXPECT_EQ(allocator.usage().cached, 0);
   EXPECT_THROW(allocator.allocate(2 * kMegabyte), runtime::OutOfMemory);
   EXPECT_TRUE(allocator.allocate(kMegabyte));
-  runtime::settings().memory_limit.set("0");
+  settings().memory_limit.set("0");
 }
 
 TEST(Arena, LiveRangesNeverOverlapAndGapsJoin) {

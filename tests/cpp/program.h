@@ -37,7 +37,7 @@ class Program {
 
   size_t failed_checks() { return ir::interpret(builder_.finish(), buffers_, {}).size(); }
 
-  void compare(double tolerance, const runtime::Words& scalars = {}) {
+  void compare(double tolerance, const Words& scalars = {}) {
     ir::Graph graph = builder_.finish();
     const Buffers want = interpreted(graph, buffers_, scalars);
     const Buffers got = run(*compile(graph), {}, buffers_, scalars);

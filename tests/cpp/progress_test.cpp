@@ -1,4 +1,4 @@
-#include "runtime/progress.h"
+#include "diagnostics/progress.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

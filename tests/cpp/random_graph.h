@@ -14,7 +14,7 @@ struct RandomGraph {
   ir::Graph graph, with_dead_nodes;
   std::vector<ir::DType> dtypes;
   Buffers buffers;
-  runtime::Words scalars;
+  Words scalars;
 };
 
 }  // namespace tarry::test

@@ -1,4 +1,4 @@
-#include "runtime/settings.h"
+#include "support/settings.h"
 
 #include <gtest/gtest.h>
 

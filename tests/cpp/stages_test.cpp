@@ -7,8 +7,6 @@
 namespace tarry::test {
 namespace {
 
-using runtime::Words;
-
 constexpr int kGraphs = 150;
 
 uint64_t seed_of(int graph) {

@@ -6,7 +6,7 @@
 #include "backends/cpu/backend.h"
 #include "ir/element.h"
 #include "runtime/hardware.h"
-#include "runtime/settings.h"
+#include "support/settings.h"
 
 namespace tarry::test {
 namespace {
@@ -45,19 +45,19 @@ ir::Bytes whole_numbers(ir::DType dtype, int64_t count, Random& random) {
   return to_bytes(dtype, values);
 }
 
-Buffers interpreted(const ir::Graph& graph, Buffers buffers, const runtime::Words& scalars) {
+Buffers interpreted(const ir::Graph& graph, Buffers buffers, const Words& scalars) {
   EXPECT_TRUE(ir::interpret(graph, buffers, scalars).empty());
   return buffers;
 }
 
 std::unique_ptr<runtime::Executable> compile(ir::Graph& graph) {
-  runtime::settings().cache_dir.set("");
+  settings().cache_dir.set("");
   return (runtime::hardware() ? runtime::chosen_backend() : cpu::backend())
       .compile(graph, kThreads);
 }
 
-Buffers run(const runtime::Executable& executable, const runtime::Words& replayed, Buffers buffers,
-            const runtime::Words& scalars) {
+Buffers run(const runtime::Executable& executable, const Words& replayed, Buffers buffers,
+            const Words& scalars) {
   runtime::Trace trace;
   trace.scalars = scalars;
   for (const ir::Bytes& bytes : buffers) {
@@ -66,7 +66,7 @@ Buffers run(const runtime::Executable& executable, const runtime::Words& replaye
     std::memcpy(buffer->memory.data(), bytes.data(), bytes.size());
     trace.slots.push_back({.buffer = std::move(buffer), .defined = true, .held = true});
   }
-  runtime::Propagation propagation(trace);
+  runtime::ErrorPropagation propagation(trace);
   executable.bind(replayed, kThreads)->run(trace, propagation, runtime::Signals());
   EXPECT_FALSE(propagation.any());
   for (size_t i = 0; i < buffers.size(); ++i) {

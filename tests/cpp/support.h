@@ -32,11 +32,11 @@ std::vector<double> to_values(ir::DType dtype, const ir::Bytes& bytes);
 // Small ones, whose sums are exact in any order.
 ir::Bytes whole_numbers(ir::DType dtype, int64_t count, Random& random);
 
-Buffers interpreted(const ir::Graph& graph, Buffers buffers, const runtime::Words& scalars = {});
+Buffers interpreted(const ir::Graph& graph, Buffers buffers, const Words& scalars = {});
 // These two use the chosen hardware, or else the CPU.
 std::unique_ptr<runtime::Executable> compile(ir::Graph& graph);
-Buffers run(const runtime::Executable& executable, const runtime::Words& replayed, Buffers buffers,
-            const runtime::Words& scalars = {});
+Buffers run(const runtime::Executable& executable, const Words& replayed, Buffers buffers,
+            const Words& scalars = {});
 // NaN equals NaN. `tolerance` is relative, and absolute for values below 1.
 testing::AssertionResult same(ir::DType dtype, const ir::Bytes& got, const ir::Bytes& want,
                               double tolerance = 0);

@@ -34,7 +34,7 @@ def waves(wave=torch.sin):
 
 
 def replace_code(file, code):
-    """Keeps the key, and mends the checksum: see src/runtime/disk_cache.h."""
+    """Keeps the key, and mends the checksum: see src/support/disk_cache.h."""
     body = split(file)[0] + code
     checksum = 0xCBF29CE484222325
     for byte in body:

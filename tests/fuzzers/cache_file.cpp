@@ -3,16 +3,16 @@
 
 #include <fstream>
 
-#include "runtime/disk_cache.h"
-#include "runtime/settings.h"
+#include "support/disk_cache.h"
+#include "support/settings.h"
 
 namespace fs = std::filesystem;
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size < 2) return 0;
   const fs::path folder = fs::temp_directory_path() / ("tarry-fuzz-" + std::to_string(getpid()));
-  tarry::runtime::settings().cache_dir.set(folder);
-  const tarry::runtime::DiskCache cache;
+  tarry::settings().cache_dir.set(folder);
+  const tarry::DiskCache cache;
   cache.store("key", "machine code");
   if (cache.load("key") != "machine code") __builtin_trap();
 

@@ -1,11 +1,11 @@
 // A setting takes a text and keeps to its range, or refuses it by name and stays as it was.
-#include "runtime/settings.h"
+#include "support/settings.h"
 
 #include <stdexcept>
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  tarry::runtime::Settings table;
-  for (tarry::runtime::Setting* setting : table.all()) {
+  tarry::Settings table;
+  for (tarry::Setting* setting : table.all()) {
     try {
       setting->set({data, data + size});
     } catch (const std::invalid_argument& error) {

@@ -5,8 +5,8 @@ target_include_directories(pjrt-driver PRIVATE ../cpp)
 target_compile_options(pjrt-driver PRIVATE -O0)
 target_link_libraries(pjrt-driver PRIVATE tarry_pjrt GTest::gtest)
 
-add_library(pjrt-stunt MODULE stunt.cpp)
-target_compile_options(pjrt-stunt PRIVATE -O0 -Wno-missing-field-initializers)
-target_link_libraries(pjrt-stunt PRIVATE tarry_pjrt_api ${CMAKE_DL_LIBS})
-set_target_properties(pjrt-driver pjrt-stunt PROPERTIES PREFIX ""
+add_library(pjrt-fake MODULE fake_plugin.cpp)
+target_compile_options(pjrt-fake PRIVATE -O0 -Wno-missing-field-initializers)
+target_link_libraries(pjrt-fake PRIVATE tarry_pjrt_api ${CMAKE_DL_LIBS})
+set_target_properties(pjrt-driver pjrt-fake PROPERTIES PREFIX ""
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

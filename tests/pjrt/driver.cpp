@@ -21,7 +21,7 @@ uint64_t first_seed() {
 }
 
 void compare(Graph graph, const Buffers& buffers, const std::vector<DType>& dtypes,
-             const runtime::Words& scalars = {}) {
+             const Words& scalars = {}) {
   const Buffers want = interpreted(graph, buffers, scalars);
   const Buffers got = run(*compile(graph), {}, buffers, scalars);
   for (size_t i = 0; i < want.size(); ++i) {

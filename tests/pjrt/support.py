@@ -1,4 +1,4 @@
-"""Runs tests on a plugin, and steers the library in stunt.cpp."""
+"""Runs tests on a plugin, and steers the library in fake_plugin.cpp."""
 
 import functools
 import importlib
@@ -30,17 +30,17 @@ def alone(**settings):
     return decorate
 
 
-class Stunt(tarry.DevicePlugin):
-    """Registers itself as "stunt". The real plugin does the work, unless it is told to `act`."""
+class FakePlugin(tarry.DevicePlugin):
+    """Registers itself as "fake". The real plugin does the work, unless it is told to `act`."""
 
     def __init__(self, folder, act="", **options):
         super().__init__()
         self.log, self.options = folder / "log", options
-        os.environ.update(STUNT_REAL=XLA_CPU, STUNT_LOG=str(self.log), STUNT_ACT=act)
-        tarry.register_plugin("stunt", self)
+        os.environ.update(FAKE_REAL=XLA_CPU, FAKE_LOG=str(self.log), FAKE_ACT=act)
+        tarry.register_plugin("fake", self)
 
     def library_path(self):
-        return ROOT / "build/pjrt-stunt.so"
+        return ROOT / "build/pjrt-fake.so"
 
     def client_create_options(self):
         return self.options

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import tarry
-from tests.pjrt.support import Stunt, alone
+from tests.pjrt.support import FakePlugin, alone
 from tests.runtime.processes import in_new_process
 
 
@@ -17,9 +17,9 @@ def compiled():
     return stats["kernels_compiled"] + stats["kernels_loaded"]
 
 
-@alone(device="stunt", cache_dir="")
+@alone(device="fake", cache_dir="")
 def test_a_plugins_errors_become_exceptions_and_the_device_lives_on(tmp_path):
-    stunt = Stunt(tmp_path)
+    fake = FakePlugin(tmp_path)
     weight = torch.arange(3.0).to("xla")
     for size, (call, code, kind) in enumerate(
         [
@@ -29,32 +29,32 @@ def test_a_plugins_errors_become_exceptions_and_the_device_lives_on(tmp_path):
             ("PJRT_Buffer_ToHostBuffer", 13, RuntimeError),
         ]
     ):
-        stunt.fail(call, code)
-        with pytest.raises(kind, match=f"{call} failed: the stunt fails"):
+        fake.fail(call, code)
+        with pytest.raises(kind, match=f"{call} failed: the fake fails"):
             (weight + torch.ones(size + 1, 1).to("xla")).cpu()
-        stunt.fail("nothing")
+        fake.fail("nothing")
         assert (weight * 2).tolist() == [0, 2, 4]
-    assert len(stunt.notes("error destroyed")) == 4
+    assert len(fake.notes("error destroyed")) == 4
 
 
-@alone(device="stunt", cache_dir="")
+@alone(device="fake", cache_dir="")
 def test_a_missing_function_is_named(tmp_path):
-    Stunt(tmp_path, "no compiler")
+    FakePlugin(tmp_path, "no compiler")
     with pytest.raises(RuntimeError, match="lacks PJRT_Client_Compile"):
         torch.ones(2, device="xla").cpu()
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_a_function_past_the_end_of_the_table_is_not_called(tmp_path):
-    Stunt(tmp_path, "short table")
+    FakePlugin(tmp_path, "short table")
     x = torch.empty(4, device="xla")
     x[:2] = 7
     assert x[:2].tolist() == [7, 7]
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_writes_in_place_donate_even_behind_a_check(tmp_path):
-    stunt = Stunt(tmp_path)
+    fake = FakePlugin(tmp_path)
     table, other = torch.zeros(1 << 16, 4).to("xla"), torch.ones(4).to("xla")
     for index in ([1], [1 << 16], [1]):
         table.add_(table[torch.tensor(index)] + other)
@@ -62,7 +62,7 @@ def test_writes_in_place_donate_even_behind_a_check(tmp_path):
             tarry.sync(wait=True)
         else:
             pytest.raises(IndexError, tarry.sync, wait=True)
-    assert stunt.notes("ran") == ["ran on 0 donating 1"] * 3
+    assert fake.notes("ran") == ["ran on 0 donating 1"] * 3
     stats = tarry.stats()
     assert table.nbytes <= stats["bytes_in_use"] <= stats["peak_bytes"] < table.nbytes + 100
     assert stats["pinned_bytes_in_use"] == 0
@@ -84,7 +84,7 @@ def test_only_a_new_shape_compiles():
 
 
 def use_the_cache(folder, failing):
-    Stunt(folder).fail(failing)
+    FakePlugin(folder).fail(failing)
     assert (torch.arange(3, device="xla") * 2).tolist() == [0, 2, 4]
     return tarry.stats()["kernels_compiled"], tarry.stats()["kernels_loaded"]
 
@@ -92,7 +92,7 @@ def use_the_cache(folder, failing):
 def test_executables_come_back_from_the_disk_if_the_plugin_can(tmp_path):
     def run(failing):
         use = functools.partial(use_the_cache, tmp_path, failing)
-        return in_new_process(use, device="stunt", cache_dir=tmp_path)
+        return in_new_process(use, device="fake", cache_dir=tmp_path)
 
     assert run("PJRT_Executable_Serialize") == (1, 0)
     assert run("nothing") == (1, 0)
@@ -100,14 +100,14 @@ def test_executables_come_back_from_the_disk_if_the_plugin_can(tmp_path):
     assert run("PJRT_Executable_DeserializeAndLoad") == (1, 0)
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_several_devices(tmp_path):
-    stunt = Stunt(tmp_path)
+    fake = FakePlugin(tmp_path)
     x = torch.arange(3.0, device="xla:1").requires_grad_()
     y = (x * 2).to("xla:2")
     (y * y).sum().backward()
     assert (y.device.index, x.grad.device.index, x.grad.tolist()) == (2, 1, [0, 8, 16])
-    assert [note[7] for note in stunt.notes("ran")] == ["1", "2", "1"]
+    assert [note[7] for note in fake.notes("ran")] == ["1", "2", "1"]
     with pytest.raises(RuntimeError, match="two devices, xla:1 and xla:2"):
         x + y
     with torch.xla.device(3):

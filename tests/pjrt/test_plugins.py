@@ -10,46 +10,46 @@ import torch
 import torch.distributed as dist
 
 import tarry
-from tests.pjrt.support import ROOT, Stunt, alone
+from tests.pjrt.support import ROOT, FakePlugin, alone
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_options_arrive_with_their_types_as_they_are_when_the_client_is_created(tmp_path):
-    stunt = Stunt(tmp_path, a="x=1: y", b=True, c=-(2**62), d=[3, -1], e=(), f=0.25, g=1)
+    fake = FakePlugin(tmp_path, a="x=1: y", b=True, c=-(2**62), d=[3, -1], e=(), f=0.25, g=1)
     assert tarry.is_available()
-    stunt.options["g"] = 2
+    fake.options["g"] = 2
     torch.empty(1, device="xla")
     same = ["a string x=1: y", "b bool 1", f"c int {-(2**62)}", "d ints 3 -1", "e ints"]
     same.append("f float 0.25")
-    notes = [note for note in stunt.notes() if not note.startswith("client")]
+    notes = [note for note in fake.notes() if not note.startswith("client")]
     assert notes == [*same, "g int 1", *same, "g int 2"]
 
 
 @alone(device="tpu")
 def test_the_tpu_plugin_passes_on_the_bound_that_the_queue_keeps(tmp_path):
-    stunt, tpu = Stunt(tmp_path), tarry.find_plugin()
-    tpu.library_path = stunt.library_path
+    fake, tpu = FakePlugin(tmp_path), tarry.find_plugin()
+    tpu.library_path = fake.library_path
     assert tpu.client_create_options() == {"max_inflight_computations": 4}
     os.environ["XLA_TPU_MAX_INFLIGHT_COMPUTATIONS"] = "2"
     x = torch.ones(300, 300, device="xla")
-    assert stunt.notes("max_inflight") == ["max_inflight_computations int 2"] * 2
+    assert fake.notes("max_inflight") == ["max_inflight_computations int 2"] * 2
     for _ in range(10):
         x = (x @ x).tanh()
         tarry.sync()
     assert tarry.stats()["peak_inflight"] == 2
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_a_coordinator_is_the_store_of_the_process_group(tmp_path):
-    stunt, store = Stunt(tmp_path), dist.HashStore()
-    stunt.requires_xla_coordinator = lambda: True
+    fake, store = FakePlugin(tmp_path), dist.HashStore()
+    fake.requires_xla_coordinator = lambda: True
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", store=store, rank=0, world_size=1)
     shared = dist.PrefixStore("pjrt", dist.distributed_c10d._get_default_store())
     shared.set("theirs", "there")
-    assert tarry.is_available() and stunt.notes() == []
+    assert tarry.is_available() and fake.notes() == []
     assert len(tarry.devices()) == 4
-    assert stunt.notes()[1:] == ["ours is here", "theirs is there", "nobody's error 5"]
+    assert fake.notes()[1:] == ["ours is here", "theirs is there", "nobody's error 5"]
     assert shared.get("ours") == b"here"
 
 

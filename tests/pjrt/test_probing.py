@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tarry
-from tests.pjrt.support import Stunt, alone
+from tests.pjrt.support import FakePlugin, alone
 
 
 def assert_unavailable(cause):
@@ -23,7 +23,7 @@ def resources():
     return os.listdir("/proc/self/task"), Path("/proc/thread-self/children").read_text()
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_each_kind_of_broken_library(tmp_path):
     for act, cause in {
         "crash": "it crashed: Abort",
@@ -32,11 +32,11 @@ def test_each_kind_of_broken_library(tmp_path):
         "other major": r"version 1\.\d+ of the PJRT C API",
         "tiny table": "is too old",
     }.items():
-        Stunt(tmp_path, act)
+        FakePlugin(tmp_path, act)
         assert_unavailable(cause)
     for call in ("PJRT_Plugin_Initialize", "PJRT_Client_Create"):
-        Stunt(tmp_path).fail(call)
-        assert_unavailable(f"{call} failed: the stunt fails")
+        FakePlugin(tmp_path).fail(call)
+        assert_unavailable(f"{call} failed: the fake fails")
     (tmp_path / "text.so").write_text("not a library " * 10)
     for path, cause in {
         tmp_path / "absent.so": "does not load.*No such file",
@@ -44,63 +44,63 @@ def test_each_kind_of_broken_library(tmp_path):
         "": "the path is empty",
         "libm.so.6": "is no PJRT plugin",
     }.items():
-        Stunt(tmp_path).library_path = lambda path=path: path
+        FakePlugin(tmp_path).library_path = lambda path=path: path
         assert_unavailable(cause)
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_each_kind_of_broken_plugin(tmp_path):
-    assert_unavailable("no plugin is named 'stunt'; the choices are cpu, cuda, tpu, xla_cpu")
-    tarry.register_plugin("STUNT", tarry.DevicePlugin())
+    assert_unavailable("no plugin is named 'fake'; the choices are cpu, cuda, tpu, xla_cpu")
+    tarry.register_plugin("FAKE", tarry.DevicePlugin())
     assert_unavailable("has to define library_path")
     for value in (None, 2**63, [1, "2"], [0.5], b"bytes"):
-        Stunt(tmp_path, speed=value)
+        FakePlugin(tmp_path, speed=value)
         assert_unavailable("the option 'speed' must be a string")
     lacking = type(tarry.find_plugin("cuda"))()
     lacking.package = "tarry-absent-package"
-    tarry.register_plugin("stunt", lacking)
+    tarry.register_plugin("fake", lacking)
     assert_unavailable("pip install tarry-absent-package")
 
 
-@alone(device="stunt", probe_seconds=1)
+@alone(device="fake", probe_seconds=1)
 def test_a_hang_costs_the_stated_time_once_and_leaves_nothing(tmp_path):
-    stunt, before, start = Stunt(tmp_path, "hang"), resources(), time.monotonic()
+    fake, before, start = FakePlugin(tmp_path, "hang"), resources(), time.monotonic()
     assert_unavailable("not created within 1 s")
     assert time.monotonic() - start < 3
-    assert len(stunt.notes("client")) == 1 and resources() == before
+    assert len(fake.notes("client")) == 1 and resources() == before
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_a_client_that_hangs_only_after_its_probe(tmp_path):
-    stunt = Stunt(tmp_path, "hang later")
+    fake = FakePlugin(tmp_path, "hang later")
     assert tarry.is_available()
     tarry.config.probe_seconds = 1
     with pytest.raises(RuntimeError, match="not created within 1 s"):
         torch.ones(2, device="xla")
     assert_unavailable("not created within 1 s")
-    assert len(stunt.notes("client")) == 2
+    assert len(fake.notes("client")) == 2
 
 
-@alone(device="stunt")
+@alone(device="fake")
 def test_only_a_tensor_brings_the_library_into_the_process(tmp_path):
-    stunt = Stunt(tmp_path)
+    fake = FakePlugin(tmp_path)
     torch.ones(2, requires_grad=True).sum().backward()
     torch.manual_seed(0), tarry.sync(wait=True), tarry.stats(), torch.xla.empty_cache()
-    assert stunt.notes() == []
+    assert fake.notes() == []
     before = resources()
     assert tarry.is_available() and len(tarry.devices()) == 4
-    assert resources() == before and "stunt.so" not in Path("/proc/self/maps").read_text()
+    assert resources() == before and "fake.so" not in Path("/proc/self/maps").read_text()
     assert (torch.ones(2, device="xla") + 1).tolist() == [2, 2]
-    assert stunt.notes("client")[1:] == [f"client {os.getpid()}"]
+    assert fake.notes("client")[1:] == [f"client {os.getpid()}"]
 
 
 @alone()
 def test_the_first_tensor_settles_the_choice(tmp_path):
-    stunt = Stunt(tmp_path)
+    fake = FakePlugin(tmp_path)
     assert torch.xla.get_device_name() == "Tarry CPU"
-    os.environ["PJRT_DEVICE"] = "STUNT"
-    assert (torch.ones(2, device="xla") + 1).tolist() == [2, 2] and stunt.notes("ran")
+    os.environ["PJRT_DEVICE"] = "FAKE"
+    assert (torch.ones(2, device="xla") + 1).tolist() == [2, 2] and fake.notes("ran")
     with pytest.raises(RuntimeError, match="cannot be changed"):
         tarry.config.device = "cpu"
     with pytest.raises(RuntimeError, match="cannot be replaced"):
-        Stunt(tmp_path)
+        FakePlugin(tmp_path)

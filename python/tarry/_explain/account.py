@@ -1,4 +1,4 @@
-"""The engine's journal as Python objects. src/runtime/journal.h says what the fields mean."""
+"""The engine's journal as Python objects. src/diagnostics/journal.h says what the fields mean."""
 
 import enum
 import functools

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <iostream>
 
-#include "backends/cpu/arena.h"
-#include "backends/cpu/deliveries.h"
-#include "backends/cpu/library/packed_weights.h"
+#include "backends/cpu/exec/arena.h"
+#include "backends/cpu/exec/early_outputs.h"
+#include "backends/cpu/exec/thread_pool.h"
+#include "backends/cpu/gemm/packed_weights.h"
 #include "backends/cpu/schedule/schedule.h"
-#include "backends/cpu/thread_pool.h"
-#include "runtime/notes.h"
-#include "runtime/settings.h"
-#include "runtime/stats.h"
+#include "diagnostics/notes.h"
+#include "support/settings.h"
+#include "support/stats.h"
 
 namespace tarry::cpu {
 namespace {
@@ -34,7 +34,7 @@ Block allocate(int64_t bytes, Allocator::Fit fit = Allocator::Fit::Tight) {
 class CpuExecutable : public runtime::Executable {
  public:
   CpuExecutable(Plan plan, const ir::Graph& graph)
-      : plan(std::move(plan)), deliveries(this->plan, graph) {
+      : plan(std::move(plan)), early_outputs(this->plan, graph) {
     find_lifetimes();
     for (ir::NodeId id = 0; id < graph.size(); ++id) {
       const ir::Node& node = graph[id];
@@ -46,7 +46,7 @@ class CpuExecutable : public runtime::Executable {
                                          int threads) const override;
 
   const Plan plan;
-  const Deliveries deliveries;
+  const EarlyOutputs early_outputs;
   std::unordered_map<ir::NodeId, std::pair<int, int64_t>> conditional_writes;  // record and slot
   int64_t kernels = 0;
 
@@ -82,7 +82,7 @@ class CpuBinding : public runtime::Binding {
  public:
   explicit CpuBinding(const CpuExecutable& executable) : executable_(executable) {}
 
-  void run(const runtime::Trace& trace, runtime::Propagation& propagation,
+  void run(const runtime::Trace& trace, runtime::ErrorPropagation& propagation,
            const runtime::Signals& signals) const override {
     const Plan& plan = executable_.plan;
 
@@ -105,14 +105,13 @@ class CpuBinding : public runtime::Binding {
     storages[kScalarStorage] = reinterpret_cast<char*>(const_cast<int64_t*>(trace.scalars.data()));
     const Context context{numbers.data(), storages.data(), arena.data() + arena_bytes,
                           threads,        trace,           propagation};
-    runtime::stats().kernels_launched += executable_.kernels;
-    const bool timed =
-        runtime::RunNote::current() != nullptr || runtime::dumps(runtime::kDumpTimes);
+    stats().kernels_launched += executable_.kernels;
+    const bool timed = runtime::RunNote::current() != nullptr || dumps(kDumpTimes);
     spare_a_core(trace.early ? &signals.waiters : nullptr);
-    Deliveries::Request request;
+    EarlyOutputs::Request request;
     for (const auto& step : plan.steps) {
       const auto index = static_cast<int>(&step - plan.steps.data());
-      if (!propagation.any()) executable_.deliveries.serve(request, index, trace, signals);
+      if (!propagation.any()) executable_.early_outputs.serve(request, index, trace, signals);
       if (signals.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
       if (propagation.any()) {
         for (const Step* part : step->parts()) run_after_failure(*part, context);
@@ -154,7 +153,7 @@ class CpuBinding : public runtime::Binding {
     const auto describe = [&] { return step.describe(context.numbers); };
     if (const auto* note = runtime::RunNote::current())
       note->step(index, time, step.records, describe);
-    if (runtime::dumps(runtime::kDumpTimes)) {
+    if (dumps(kDumpTimes)) {
       std::cerr << std::to_string(1e-3 * (time.end - start)) + " us  " + describe() + "\n";
     }
   }
@@ -179,7 +178,7 @@ std::unique_ptr<runtime::Binding> CpuExecutable::bind(std::span<const int64_t> r
     }
   }
   binding->arena_bytes = arena.size();
-  const bool dump = runtime::dumps(runtime::kDumpPlan);
+  const bool dump = dumps(kDumpPlan);
   for (const auto& step : plan.steps) {
     binding->scratch_bytes = std::max(
         binding->scratch_bytes, step->scratch_bytes(binding->numbers.data(), binding->threads));

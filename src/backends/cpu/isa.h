@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "runtime/settings.h"
+#include "support/settings.h"
 
 namespace tarry::cpu {
 
@@ -14,7 +14,7 @@ enum class Isa : uint8_t { Avx512, Avx2, Baseline };
 enum class IsaCap : uint8_t { Native, Avx512, Avx2, Baseline };
 
 inline IsaCap isa_cap() {
-  static const auto cap = static_cast<IsaCap>(runtime::settings().max_isa.number());
+  static const auto cap = static_cast<IsaCap>(settings().max_isa.number());
   return cap;
 }
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "backends/pjrt/compiler.h"
-#include "backends/pjrt/residence.h"
 #include "backends/pjrt/stablehlo/module.h"
-#include "runtime/stats.h"
+#include "backends/pjrt/transfers.h"
+#include "support/stats.h"
 
 namespace tarry::pjrt {
 namespace {
 
 using ir::NodeId;
 using runtime::Buffer;
-using runtime::Propagation;
+using runtime::ErrorPropagation;
 using runtime::Trace;
 
 struct PjrtExecutable : runtime::Executable {
@@ -37,7 +37,7 @@ struct Stage {
 class Run {
  public:
   Run(const PjrtExecutable& executable, std::span<const int64_t> replayed, const Trace& trace,
-      Propagation& propagation)
+      ErrorPropagation& propagation)
       : client_(executable.client),
         split_(executable.split),
         replayed_(replayed),
@@ -53,13 +53,13 @@ class Run {
     }
     for (const auto& [numbers, dtype] : {std::pair{&interface.integers, ir::DType::I64},
                                          std::pair{&interface.reals, ir::DType::F64}}) {
-      runtime::Words words;
+      Words words;
       for (const auto& [value, is_scalar] : *numbers) {
         words.push_back(is_scalar ? trace_.scalars[value] : value);
       }
       if (!words.empty()) arguments.push_back(transfers.temporary(words, dtype));
     }
-    ++runtime::stats().kernels_launched;
+    ++stats().kernels_launched;
     std::vector<Array> results =
         client_.execute(code, arguments, interface.result_count(), device_);
     if (!interface.checks.empty()) report(interface.checks, results.back());
@@ -112,7 +112,7 @@ class Run {
   Buffer& cell(const Port& port) { return cell(port.cell, port.count * ir::size_of(port.dtype)); }
 
   void report(const std::vector<NodeId>& checks, const Array& array) {
-    runtime::Words offenders(checks.size());
+    Words offenders(checks.size());
     client_.download(array.get(), offenders.data(), 8 * std::ssize(offenders));
     for (size_t i = 0; i < checks.size(); ++i) {
       if (offenders[i] == ir::kPassed) continue;
@@ -127,7 +127,7 @@ class Run {
   const SplitGraph& split_;
   std::span<const int64_t> replayed_;
   const Trace& trace_;
-  Propagation& propagation_;
+  ErrorPropagation& propagation_;
   const int device_;
   std::unordered_map<NodeId, Buffer> temporaries_;
 };
@@ -140,7 +140,7 @@ class PjrtBinding : public runtime::Binding {
         replayed_(replayed.begin(), replayed.end()),
         stages_(split_.segments.size()) {}
 
-  void run(const Trace& trace, Propagation& propagation,
+  void run(const Trace& trace, ErrorPropagation& propagation,
            const runtime::Signals& signals) const override {
     const auto check_cancelled = [&] {
       if (signals.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
@@ -170,7 +170,7 @@ class PjrtBinding : public runtime::Binding {
  private:
   // Null if the segment has nothing to do.
   std::shared_ptr<const Loaded> prepare(size_t i, const Trace& trace,
-                                        const Propagation& propagation) const {
+                                        const ErrorPropagation& propagation) const {
     const Segment& segment = split_.segments[i];
     Variant variant = Variant::of(split_, segment, trace.scalars);
     for (NodeId id = segment.begin; propagation.any() && id < segment.end; ++id) {
@@ -191,7 +191,7 @@ class PjrtBinding : public runtime::Binding {
 
   const PjrtExecutable& executable_;
   const SplitGraph& split_;
-  const runtime::Words replayed_;
+  const Words replayed_;
   mutable std::vector<std::optional<Stage>> stages_;  // programs run one at a time
 };
 
@@ -201,8 +201,7 @@ std::unique_ptr<runtime::Binding> PjrtExecutable::bind(std::span<const int64_t> 
 }
 
 struct PjrtBackend : runtime::Backend {
-  PjrtBackend(const std::string& path, const runtime::Options& options,
-              runtime::KeyValueStore* store)
+  PjrtBackend(const std::string& path, const Options& options, KeyValueStore* store)
       : client(path, options, store) {}
 
   // Plugins compile for fixed sizes, so the work has to wait for those.
@@ -218,14 +217,13 @@ struct PjrtBackend : runtime::Backend {
 
 }  // namespace
 
-Connection connect(const std::string& library_path, const runtime::Options& options,
-                   runtime::KeyValueStore* store) {
+Connection connect(const std::string& library_path, const Options& options, KeyValueStore* store) {
   auto* backend = new PjrtBackend(library_path, options, store);
   return {{*backend, backend->client.device_count(), true}, backend->client.device_kind()};
 }
 
 std::string stablehlo_of(const Trace& trace) {
-  runtime::Words structure, numbers, replayed;
+  Words structure, numbers, replayed;
   trace.describe(structure, numbers);
   ir::Tape tape;
   const SplitGraph split([&] {

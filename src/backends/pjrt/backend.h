@@ -1,8 +1,8 @@
 // The back end for any hardware that has a PJRT plugin.
 #pragma once
 
+#include "backends/pjrt/plugin.h"
 #include "runtime/hardware.h"
-#include "runtime/plugin.h"
 
 namespace tarry::pjrt {
 
@@ -12,8 +12,8 @@ struct Connection {
 };
 
 // Loads the library and creates its client, both for good. It takes as long as the plugin does.
-Connection connect(const std::string& library_path, const runtime::Options& options,
-                   runtime::KeyValueStore* store = nullptr);
+Connection connect(const std::string& library_path, const Options& options,
+                   KeyValueStore* store = nullptr);
 
 // What a plugin would be given for the trace: one module, or several if the host has to run ops
 // between them. It needs no plugin.

@@ -7,12 +7,10 @@
 #include <fstream>
 
 #include "backends/pjrt/options.h"
-#include "runtime/allocator.h"
+#include "runtime/memory/allocator.h"
 
 namespace tarry::pjrt {
 namespace {
-
-using runtime::KeyValueStore;
 
 PJRT_Buffer_Type type_of(ir::DType dtype) {
   constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_U8,   PJRT_Buffer_Type_S8,
@@ -37,7 +35,7 @@ std::string compile_options() {
          turn_off("xla_cpu_enable_fast_min_max");
 }
 
-PJRT_NamedValue named_value(const std::string& name, const runtime::Option& option) {
+PJRT_NamedValue named_value(const std::string& name, const Option& option) {
   PJRT_NamedValue named{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
                         .name = name.data(),
                         .name_size = name.size(),
@@ -101,8 +99,7 @@ std::string host_features() {
 
 }  // namespace
 
-Client::Client(const std::string& library_path, const runtime::Options& options,
-               KeyValueStore* store)
+Client::Client(const std::string& library_path, const Options& options, KeyValueStore* store)
     : library_(library_path) {
   std::vector<PJRT_NamedValue> values;
   for (const auto& [name, option] : options) values.push_back(named_value(name, option));

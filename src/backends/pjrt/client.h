@@ -4,8 +4,8 @@
 #include <span>
 
 #include "backends/pjrt/library.h"
+#include "backends/pjrt/plugin.h"
 #include "ir/dtype.h"
-#include "runtime/plugin.h"
 
 namespace tarry::pjrt {
 
@@ -16,8 +16,7 @@ using Loaded = Owned<PJRT_LoadedExecutable>;
 class Client {
  public:
   // Neither it nor `store` is ever destroyed: tensors may be dropped until the process ends.
-  Client(const std::string& library_path, const runtime::Options& options,
-         runtime::KeyValueStore* store = nullptr);
+  Client(const std::string& library_path, const Options& options, KeyValueStore* store = nullptr);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <iostream>
 
-#include "runtime/disk_cache.h"
-#include "runtime/faults.h"
-#include "runtime/journal.h"
-#include "runtime/progress.h"
-#include "runtime/settings.h"
-#include "runtime/stats.h"
+#include "diagnostics/journal.h"
+#include "diagnostics/progress.h"
+#include "support/disk_cache.h"
+#include "support/fault_injection.h"
+#include "support/settings.h"
+#include "support/stats.h"
 
 namespace tarry::pjrt {
 namespace {
@@ -28,27 +28,27 @@ void attempt(const auto& action) {
 
 std::shared_ptr<const Loaded> Compiler::executable_for(const std::string& text) {
   if (const auto* known = loaded_.find(text)) return *known;
-  if (runtime::dumps(runtime::kDumpKernels)) std::cerr << text;
+  if (dumps(kDumpKernels)) std::cerr << text;
   return loaded_.insert(text, std::make_shared<Loaded>(load_or_compile(text)),
                         std::ssize(text) + kLeastCost, kMostTextBytes);
 }
 
 Loaded Compiler::load_or_compile(const std::string& text) const {
-  const runtime::Stopwatch watch(runtime::stats().compile_seconds);
+  const Stopwatch watch(stats().compile_seconds);
   const runtime::Timed timed(runtime::Activity::Compile,
                              "by the plugin, one for each set of sizes");
   const runtime::Progress progress(std::ranges::count(text, '\n'));
-  const runtime::DiskCache disk;
+  const DiskCache disk;
   const std::string key = client_.identity() + text;
   Loaded program;
   if (const auto saved = disk.load(key)) attempt([&] { program = client_.deserialise(*saved); });
   if (program) {
-    ++runtime::stats().kernels_loaded;
+    ++stats().kernels_loaded;
     return program;
   }
-  runtime::faults::compile.check();
+  faults::compile.check();
   program = client_.compile(text);
-  ++runtime::stats().kernels_compiled;
+  ++stats().kernels_compiled;
   attempt([&] { disk.store(key, client_.serialise(program)); });
   return program;
 }

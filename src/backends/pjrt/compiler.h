@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/pjrt/client.h"
-#include "runtime/lru.h"
+#include "support/lru.h"
 
 namespace tarry::pjrt {
 
@@ -17,7 +17,7 @@ class Compiler {
   Loaded load_or_compile(const std::string& text) const;
 
   const Client& client_;
-  runtime::Lru<std::string, std::shared_ptr<const Loaded>> loaded_;
+  Lru<std::string, std::shared_ptr<const Loaded>> loaded_;
 };
 
 }  // namespace tarry::pjrt

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "runtime/allocator.h"
+#include "runtime/memory/allocator.h"
 
 namespace tarry::pjrt {
 namespace {

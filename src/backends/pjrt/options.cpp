@@ -8,7 +8,6 @@
 namespace tarry::pjrt {
 namespace {
 
-using runtime::Option;
 using Integers = std::vector<int64_t>;
 
 // In the order of Option's alternatives.
@@ -52,7 +51,7 @@ Option parse(const std::string& type, const std::string& text) {
 
 }  // namespace
 
-std::vector<std::string> to_words(const runtime::Options& options) {
+std::vector<std::string> to_words(const Options& options) {
   std::vector<std::string> words;
   for (const auto& [name, value] : options) {
     words.push_back(kTypes[value.index()] + (":" + name) + "=" + std::visit(Print(), value));
@@ -60,8 +59,8 @@ std::vector<std::string> to_words(const runtime::Options& options) {
   return words;
 }
 
-runtime::Options from_words(std::span<const char* const> words) {
-  runtime::Options options;
+Options from_words(std::span<const char* const> words) {
+  Options options;
   for (const std::string word : words) {
     const size_t colon = word.find(':'), equals = word.find('=', colon);
     if (equals == std::string::npos) {

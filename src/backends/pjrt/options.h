@@ -3,12 +3,12 @@
 
 #include <span>
 
-#include "runtime/plugin.h"
+#include "backends/pjrt/plugin.h"
 
 namespace tarry::pjrt {
 
-std::vector<std::string> to_words(const runtime::Options& options);
+std::vector<std::string> to_words(const Options& options);
 // The types are string, bool, int, ints (between commas) and float. Throws std::invalid_argument.
-runtime::Options from_words(std::span<const char* const> words);
+Options from_words(std::span<const char* const> words);
 
 }  // namespace tarry::pjrt

@@ -5,12 +5,12 @@
 
 #include "runtime/engine.h"
 #include "runtime/hardware.h"
-#include "runtime/host.h"
-#include "runtime/stats.h"
-#include "torch/device.h"
-#include "torch/host_tensor.h"
-#include "torch/invocation.h"
-#include "torch/storage.h"
+#include "support/host.h"
+#include "support/stats.h"
+#include "torch/device/device.h"
+#include "torch/device/host_tensor.h"
+#include "torch/device/storage.h"
+#include "torch/dispatch/invocation.h"
 
 namespace tarry::aten {
 namespace {
@@ -71,7 +71,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     // Gloo's waits cannot be interrupted, and some of its work is done only within them.
     std::thread([self = shared_from_this(), work] { self->see_through(*work); }).detach();
     started_ = true;
-    ++runtime::stats().collectives;
+    ++stats().collectives;
   }
 
   void wait(std::span<char* const> memory) {
@@ -163,7 +163,7 @@ class Half : public runtime::Signature {
     operands.push_back({ir::DType::Opaque, {}, {}, true, false, 1});
     structure = {-static_cast<int64_t>(which), static_cast<int64_t>(outputs),
                  static_cast<int64_t>(inputs)};
-    form = runtime::WordsHash()(structure);
+    form = WordsHash()(structure);
     // A program knows no more of it than this, so all of one structure can share a binding.
     id = -(structure[1] << 32 | structure[2] << 2 | -structure[0]);
     work = runtime::kEndlessWork;
@@ -313,9 +313,9 @@ WorkPtr Channel::run(OpType type, Tensors outputs, Tensors inputs, Collective co
 }
 
 bool Channel::wait_until(std::chrono::milliseconds timeout, const std::function<bool()>& done) {
-  for (bool reached = false;; runtime::host().check_interrupts()) {
+  for (bool reached = false;; host().check_interrupts()) {
     const auto slice = std::min(timeout, 50ms);
-    runtime::host().unblocked([&] {
+    host().unblocked([&] {
       std::unique_lock lock(mutex_);
       reached = changed_.wait_for(lock, slice, done);
     });

@@ -4,7 +4,7 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "torch/device.h"
+#include "torch/device/device.h"
 #include "torch/distributed/checks.h"
 
 namespace tarry::aten {

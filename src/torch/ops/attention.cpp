@@ -1,5 +1,5 @@
 // Scaled dot-product attention: the CPU's fused op, and the more general one that PyTorch lets a
-// device supply. `torch/attention_choice.cpp` says which is used.
+// device supply. `torch/dispatch/attention_choice.cpp` says which is used.
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {

@@ -1,7 +1,7 @@
 // Ops that fill a tensor, or copy into it. PyTorch's factories are made of these and `empty`.
 #include <cmath>
 
-#include "torch/lowering.h"
+#include "torch/ops/lowering.h"
 
 namespace tarry::ops {
 namespace {

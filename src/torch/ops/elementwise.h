@@ -4,7 +4,7 @@
 #include <array>
 #include <cfloat>
 
-#include "torch/lowering.h"
+#include "torch/ops/lowering.h"
 
 namespace tarry::ops {
 

@@ -1,10 +1,9 @@
 // Pooling, as one gather for each tap of the window. That suits any layout of the channels.
+#include "support/words.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {
 namespace {
-
-using Words = std::vector<int64_t>;
 
 constexpr int64_t kMostTaps = 64;
 

@@ -2,22 +2,23 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "backends/cpu/codegen/jit.h"
-#include "backends/cpu/thread_pool.h"
-#include "runtime/disk_cache.h"
-#include "runtime/faults.h"
-#include "runtime/settings.h"
-#include "runtime/stats.h"
+#include "backends/cpu/exec/thread_pool.h"
+#include "support/disk_cache.h"
+#include "support/fault_injection.h"
+#include "support/settings.h"
+#include "support/stats.h"
 
 namespace tarry::cpu {
 namespace {
 
 constexpr int64_t kMostKernels = 4096;
 
-runtime::Words key_of(const KernelSpec& spec) {
+Words key_of(const KernelSpec& spec) {
   const auto word = [](auto value) { return static_cast<int64_t>(value); };
-  runtime::Words key = {std::ssize(spec.operands)};
+  Words key = {std::ssize(spec.operands)};
   for (const KernelOperand& operand : spec.operands) {
     key.push_back(word(operand.dtype) << 16 | word(operand.motion) << 8 |
                   word(operand.overwritten));
@@ -34,15 +35,15 @@ runtime::Words key_of(const KernelSpec& spec) {
 }  // namespace
 
 std::shared_ptr<const Kernel> KernelCache::request(const KernelSpec& spec) {
-  const runtime::Words key = key_of(spec);
+  const Words key = key_of(spec);
   if (const auto* known = kernels_.find(key)) {
     // One without code is waiting for it, unless its compilation failed.
     const auto is_it = [&](const Request& request) { return request.kernel == *known; };
     if ((*known)->function != nullptr || std::ranges::any_of(requested_, is_it)) return *known;
   }
   KernelSource source = emit_kernel(spec);
-  if (runtime::dumps(runtime::kDumpKernels)) std::cerr << source.text;
-  if (runtime::dumps(runtime::kDumpAssembly)) std::cerr << compile(source.text, Output::Assembly);
+  if (dumps(kDumpKernels)) std::cerr << source.text;
+  if (dumps(kDumpAssembly)) std::cerr << compile(source.text, Output::Assembly);
   auto kernel = std::make_shared<Kernel>();
   kernel->scratch_rows = source.scratch_rows;
   requested_.push_back({kernel, std::move(source.text)});
@@ -52,20 +53,20 @@ std::shared_ptr<const Kernel> KernelCache::request(const KernelSpec& spec) {
 void KernelCache::compile_requested(int threads) {
   const std::vector<Request> requests = std::exchange(requested_, {});
   if (requests.empty()) return;
-  const runtime::DiskCache disk;
+  const DiskCache disk;
   const std::string target = jit_target() + "\n";
   std::vector<std::string> objects(requests.size());
   std::vector<std::exception_ptr> errors(requests.size());
   parallel_for(std::ssize(requests), threads, [&](int64_t i, int) {
     try {
-      runtime::faults::compile.check();
+      faults::compile.check();
       const std::string key = target + requests[i].source;
       if (auto stored = disk.load(key)) {
         objects[i] = *std::move(stored);
-        ++runtime::stats().kernels_loaded;
+        ++stats().kernels_loaded;
       } else {
         objects[i] = compile(requests[i].source, Output::Object);
-        ++runtime::stats().kernels_compiled;
+        ++stats().kernels_compiled;
         disk.store(key, objects[i]);
       }
     } catch (...) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/cpu/codegen/kernel.h"
-#include "runtime/lru.h"
-#include "runtime/trace.h"
+#include "support/lru.h"
+#include "support/words.h"
 
 namespace tarry::cpu {
 
@@ -19,7 +19,7 @@ class KernelCache {
     std::string source;
   };
 
-  runtime::Lru<runtime::Words, std::shared_ptr<Kernel>, runtime::WordsHash> kernels_;
+  Lru<Words, std::shared_ptr<Kernel>, WordsHash> kernels_;
   std::vector<Request> requested_;
 };
 

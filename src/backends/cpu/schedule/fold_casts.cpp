@@ -1,8 +1,8 @@
 #include "backends/cpu/schedule/fold_casts.h"
 
-#include "backends/cpu/library/steps.h"
+#include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/schedule/uses.h"
-#include "ir/passes.h"
+#include "ir/passes/passes.h"
 
 namespace tarry::cpu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/loop_step.h"
-#include "ir/passes.h"
+#include "backends/cpu/exec/loop_step.h"
+#include "ir/passes/passes.h"
 
 namespace tarry::cpu {
 namespace {
@@ -12,7 +12,7 @@ using ir::kNone;
 using ir::NodeId;
 using ir::Op;
 using ir::Shape;
-using State = Homes::State;
+using State = BufferAssignment::State;
 
 constexpr size_t kMostMembers = 192;
 // More streams than this defeat the prefetcher and the cache's ways.
@@ -51,8 +51,8 @@ std::vector<Shape> Fusion::memory_strides(const Member& member) {
   const ir::Node& node = graph_[member.id];
   std::vector<Shape> all;
   for (const ir::Value& edge : node.inputs) {
-    if (homes_.is_done(edge.node) && !graph_[edge.node].uniform) {
-      all.push_back(member.project(homes_.resolve(edge).window, leading_axes(node, edge)));
+    if (assignment_.is_done(edge.node) && !graph_[edge.node].uniform) {
+      all.push_back(member.project(assignment_.resolve(edge).window, leading_axes(node, edge)));
     }
   }
   return all;
@@ -71,7 +71,7 @@ bool Fusion::attempt(const std::function<bool()>& change) {
   blocker_ = kNone;
   if (change()) return true;
   for (; group_.members.size() > members; group_.members.pop_back()) {
-    homes_.state[group_.members.back().id] = State::Pending;
+    assignment_.state[group_.members.back().id] = State::Pending;
   }
   group_.restore_loops(loops);
   group_.row_loops = row_loops;
@@ -102,14 +102,16 @@ bool Fusion::admit(std::optional<Member> member) {
   const ir::Node& node = graph_[member->id];
   const size_t index = group_.members.size();
   member->operands = (index > 0 ? group_.members.back().operands : 0) +
-                     (homes_.uses.root[member->id] == member->id ? 1 : 0);
+                     (assignment_.uses.root[member->id] == member->id ? 1 : 0);
   for (const ir::Value& edge : node.inputs) {
-    if (homes_.is_done(edge.node)) member->operands += operands_to_read(graph_, graph_[edge.node]);
+    if (assignment_.is_done(edge.node))
+      member->operands += operands_to_read(graph_, graph_[edge.node]);
   }
   if (index > 0 && member->operands > kMostOperands) return false;
-  homes_.state[member->id] = State::Open;
+  assignment_.state[member->id] = State::Open;
   group_.members.push_back(*std::move(member));
-  if (const NodeId awaited = homes_.awaited_by(node); awaited != kNone) return block_on(awaited);
+  if (const NodeId awaited = assignment_.awaited_by(node); awaited != kNone)
+    return block_on(awaited);
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     if (!admit_input(index, input)) return block_on(node.inputs[input].node);
   }
@@ -120,11 +122,11 @@ bool Fusion::admit(std::optional<Member> member) {
 bool Fusion::admit_input(size_t member, size_t input) {
   const ir::Node& node = graph_[group_.members[member].id];
   const ir::Value& edge = node.inputs[input];
-  if (homes_.is_done(edge.node)) return true;
+  if (assignment_.is_done(edge.node)) return true;
   if (addresses(node, input) || graph_[edge.node].is_version() || edge.window.offset != 0)
     return false;
   const Shape strides = group_.members[member].project(edge.window);
-  if (homes_.state[edge.node] == State::Open) {
+  if (assignment_.state[edge.node] == State::Open) {
     const Member& source = member_of(edge.node);
     return !source.spread && strides == result_strides(source);
   }
@@ -138,16 +140,16 @@ bool Fusion::may_overwrite(size_t member) {
   const Member& update = group_.members[member];
   const ir::Node& node = graph_[update.id];
   const ir::Value& target = node.inputs[0];
-  for (NodeId id : homes_.uses.users[target.node]) {
-    if (id == update.id || homes_.is_done(id)) continue;
-    if (homes_.state[id] == State::Pending) return block_on(id);
+  for (NodeId id : assignment_.uses.users[target.node]) {
+    if (id == update.id || assignment_.is_done(id)) continue;
+    if (assignment_.state[id] == State::Pending) return block_on(id);
     for (const ir::Value& edge : graph_[id].inputs) {
       if (edge.node != target.node) continue;
       if (is_scatter(node)) return block_on(id);
       if (graph_[id].op == Op::Gather || edge.dtype != target.dtype ||
           edge.window.offset != target.window.offset ||
           member_of(id).project(edge.window) != update.project(target.window)) {
-        return block_on(homes_.is_done(node.inputs[1].node) ? id : node.inputs[1].node);
+        return block_on(assignment_.is_done(node.inputs[1].node) ? id : node.inputs[1].node);
       }
     }
   }
@@ -165,10 +167,11 @@ void Fusion::order_loops() {
   for (const Member& member : group_.members) {
     const ir::Node& node = graph_[member.id];
     for (const ir::Value& edge : node.inputs) {
-      if (!homes_.is_done(edge.node) || is_formula(graph_[edge.node]) || homes_.is_unplaced(edge))
+      if (!assignment_.is_done(edge.node) || is_formula(graph_[edge.node]) ||
+          assignment_.is_unplaced(edge))
         continue;
       const int leading = leading_axes(node, edge);
-      Shape strides = member.project(homes_.resolve(edge).window, leading);
+      Shape strides = member.project(assignment_.resolve(edge).window, leading);
       const bool full = moves_along_all(strides);
       const auto unit = std::ranges::find(strides, ir::Int(1));
       if (unit != strides.end() && (full || leading > 0)) ++votes[unit - strides.begin()];
@@ -227,9 +230,9 @@ std::optional<Member> Fusion::anchor(NodeId id) {
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const ir::Value& edge = node.inputs[input];
     if (addresses(node, input) || is_formula(graph_[edge.node])) continue;
-    if (homes_.state[edge.node] == State::Open) {
+    if (assignment_.state[edge.node] == State::Open) {
       best = &edge, strides = result_strides(member_of(edge.node));
-    } else if (homes_.is_done(edge.node)) {
+    } else if (assignment_.is_done(edge.node)) {
       for (const Member& member : group_.members) {
         const ir::Node& sibling = graph_[member.id];
         const auto shared = std::ranges::find(sibling.inputs, edge.node, &ir::Value::node);
@@ -248,10 +251,10 @@ std::optional<Member> Fusion::anchor(NodeId id) {
 
 // Takes in a reader, and all the way from it to its root.
 bool Fusion::push(NodeId id) {
-  if (homes_.state[id] != State::Pending) return true;
+  if (assignment_.state[id] != State::Pending) return true;
   if (!runs_in_loops(graph_[id]) || is_scatter(graph_[id]) || !admit(anchor(id))) return false;
-  return homes_.uses.root[id] == id ||
-         std::ranges::all_of(homes_.uses.users[id], [&](NodeId user) { return push(user); });
+  return assignment_.uses.root[id] == id ||
+         std::ranges::all_of(assignment_.uses.users[id], [&](NodeId user) { return push(user); });
 }
 
 // Computing a value before its time takes memory, unless it has a buffer waiting or is a reduction.
@@ -261,21 +264,23 @@ bool Fusion::takes_memory(NodeId root) const {
            graph_[graph_[write].buffer].index != ir::kScratchBuffer;
   };
   return graph_[root].op != Op::Reduce && !has_buffer(root) &&
-         !(is_mapped(graph_[root]) && std::ranges::any_of(homes_.uses.users[root], has_buffer));
+         !(is_mapped(graph_[root]) &&
+           std::ranges::any_of(assignment_.uses.users[root], has_buffer));
 }
 
 void Fusion::add_candidates(const Member& member, std::set<NodeId>& candidates) const {
   const ir::Node& node = graph_[member.id];
   if (!member.spread && !node.is_version()) {
-    candidates.insert(homes_.uses.users[member.id].begin(), homes_.uses.users[member.id].end());
+    candidates.insert(assignment_.uses.users[member.id].begin(),
+                      assignment_.uses.users[member.id].end());
   }
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const ir::Value& edge = node.inputs[input];
-    if (!homes_.is_done(edge.node) || is_formula(graph_[edge.node]) || addresses(node, input) ||
-        !moves_along_all(member.project(edge.window))) {
+    if (!assignment_.is_done(edge.node) || is_formula(graph_[edge.node]) ||
+        addresses(node, input) || !moves_along_all(member.project(edge.window))) {
       continue;
     }
-    const std::vector<NodeId>& readers = homes_.uses.users[edge.node];
+    const std::vector<NodeId>& readers = assignment_.uses.users[edge.node];
     const auto next = std::ranges::upper_bound(readers, member.id);
     candidates.insert(next, next + std::min<ptrdiff_t>(readers.end() - next, kMostSiblings));
   }
@@ -288,7 +293,7 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     for (const Member& member : group_.members) {
       const ir::Node& node = graph_[member.id];
       for (const ir::Value& edge : node.inputs) {
-        if (!homes_.is_done(edge.node)) continue;
+        if (!assignment_.is_done(edge.node)) continue;
         if (!is_formula(graph_[edge.node]) && std::ranges::count(arrays, edge.node) == 0)
           arrays.push_back(edge.node);
       }
@@ -296,10 +301,10 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     return arrays.size() <= kMostArrays && rows_are_one_loop();
   };
   const auto is_ready = [&](NodeId id) {
-    return id != kNone && is_mapped(graph_[id]) && homes_.state[id] == State::Pending &&
-           homes_.uses.root[id] == id &&
+    return id != kNone && is_mapped(graph_[id]) && assignment_.state[id] == State::Pending &&
+           assignment_.uses.root[id] == id &&
            std::ranges::all_of(graph_[id].inputs,
-                               [&](const ir::Value& x) { return homes_.is_done(x.node); });
+                               [&](const ir::Value& x) { return assignment_.is_done(x.node); });
   };
   const NodeId seed = group_.members[0].id;
   int waiting = 0;  // values that are made here, and needed only after some library node
@@ -309,12 +314,12 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     while (seen < group_.members.size()) add_candidates(group_.members[seen++], candidates);
     if (candidates.empty()) return;
     const NodeId id = candidates.extract(candidates.begin()).value();
-    if (homes_.state[id] != State::Pending) continue;
-    const NodeId root = homes_.uses.root[id];
+    if (assignment_.state[id] != State::Pending) continue;
+    const NodeId root = assignment_.uses.root[id];
     const bool costs = takes_memory(root);
     if (costs && root - seed >= kNearby) continue;
     // The rounds of a loop over one array must not all make their temporaries at once.
-    const bool waits = costs && homes_.uses.next_library[seed] < root;
+    const bool waits = costs && assignment_.uses.next_library[seed] < root;
     const ir::Node& made = graph_[root];
     const ir::DType dtype = made.op == Op::Update ? made.inputs[0].dtype : made.dtype;
     const ir::Int bytes = waits ? ir::numel(made.shape) * size_of(dtype) : 0;
@@ -322,7 +327,7 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     // What is in the way may be some small thing, such as the cast of a bias.
     while (!attempt([&] { return push(id) && fits(); }) && is_ready(blocker_))
       schedule_alone(blocker_);
-    if (waits && homes_.state[id] == State::Open) ++waiting, waiting_bytes += bytes;
+    if (waits && assignment_.state[id] == State::Open) ++waiting, waiting_bytes += bytes;
   }
 }
 

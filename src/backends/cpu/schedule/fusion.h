@@ -8,14 +8,15 @@
 #include <functional>
 #include <set>
 
+#include "backends/cpu/schedule/buffer_assignment.h"
 #include "backends/cpu/schedule/group.h"
-#include "backends/cpu/schedule/homes.h"
 
 namespace tarry::cpu {
 
 class Fusion {
  public:
-  explicit Fusion(Homes& homes) : homes_(homes), graph_(homes.graph) {}
+  explicit Fusion(BufferAssignment& assignment)
+      : assignment_(assignment), graph_(assignment.graph) {}
 
   // Returns kNone, or a node that must be scheduled first; the group is then empty.
   ir::NodeId start(ir::NodeId seed);
@@ -40,7 +41,7 @@ class Fusion {
   std::vector<ir::Shape> memory_strides(const Member& member);
   void add_candidates(const Member& member, std::set<ir::NodeId>& candidates) const;
 
-  Homes& homes_;
+  BufferAssignment& assignment_;
   const ir::Graph& graph_;
   Group group_;
   ir::NodeId blocker_ = ir::kNone;

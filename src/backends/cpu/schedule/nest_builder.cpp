@@ -19,8 +19,8 @@ bool same_access(const Access& a, const Access& b) {
 
 class NestBuilder {
  public:
-  NestBuilder(const Group& group, Homes& homes)
-      : group_(group), homes_(homes), graph_(homes.graph) {}
+  NestBuilder(const Group& group, BufferAssignment& assignment)
+      : group_(group), assignment_(assignment), graph_(assignment.graph) {}
 
   LoopNest build() {
     std::vector<const Member*> members;
@@ -36,7 +36,8 @@ class NestBuilder {
     for (const Member* member : members) {
       if (member->spread) spread(*member);
     }
-    for (const Member* member : members) homes_.state[member->id] = Homes::State::Done;
+    for (const Member* member : members)
+      assignment_.state[member->id] = BufferAssignment::State::Done;
     merge_loops();
     return std::move(nest_);
   }
@@ -69,7 +70,7 @@ class NestBuilder {
     const ir::Node& node = graph_[id];
     Instruction instruction{node.op, node.dtype};
     if (node.op == Op::Param || node.op == Op::Size) {
-      Access access = homes_.resolve({id, node.dtype, {}});
+      Access access = assignment_.resolve({id, node.dtype, {}});
       access.window.strides.resize(group_.rank());
       return computed_[id] = load(std::move(access));
     }
@@ -80,8 +81,8 @@ class NestBuilder {
 
   int read(const Member& member, const ir::Value& edge) {
     if (graph_[edge.node].uniform) return formula(edge.node);
-    if (!homes_.is_done(edge.node)) return computed_.at(edge.node);
-    Access access = over_loops(member, homes_.resolve(edge));
+    if (!assignment_.is_done(edge.node)) return computed_.at(edge.node);
+    Access access = over_loops(member, assignment_.resolve(edge));
     // Only reads of one node are compared: what merely happens to be equal would cost a guard.
     for (auto [it, end] = loads_.equal_range(edge.node); it != end; ++it) {
       if (same_access(access, nest_.operands[nest_.code[it->second].operand])) return it->second;
@@ -96,14 +97,14 @@ class NestBuilder {
       instruction.args.push_back(read(member, node.inputs[i]));
     }
     if (addresses(node, 0)) {
-      if (node.op == Op::Update && !is_scatter(node) && homes_.is_unplaced(node.inputs[0])) {
+      if (node.op == Op::Update && !is_scatter(node) && assignment_.is_unplaced(node.inputs[0])) {
         ir::Axes order;
         for (const auto [axis, step] : member.motions) {
           if (axis >= 0 && std::ranges::count(order, axis) == 0) order.push_back(axis);
         }
-        homes_.place_buffer(node.inputs[0], order);
+        assignment_.place_buffer(node.inputs[0], order);
       }
-      const Access array = homes_.resolve(node.inputs[0]);
+      const Access array = assignment_.resolve(node.inputs[0]);
       const int indexed = array.window.rank() - static_cast<int>(node.shape.size());
       for (int axis = 0; axis < indexed; ++axis) {
         nest_.index_axes.push_back(array.window.sizes[axis]);
@@ -130,7 +131,7 @@ class NestBuilder {
     const ir::Axes order = ir::stride_order(along_loops);
     along_loops = ir::row_major(along_loops.sizes);
     ir::Window home = ir::permuted(along_loops, order);
-    if (homes_.suits_readers(member.id, home)) return {std::move(home), along_loops.strides};
+    if (assignment_.suits_readers(member.id, home)) return {std::move(home), along_loops.strides};
     return {own, numbering};
   }
 
@@ -145,7 +146,7 @@ class NestBuilder {
         return step.op == Op::Buffer && ir::size_of(access.dtype) == ir::size_of(dtype) &&
                access.window.offset == 0 && access.window.strides == strides;
       };
-      if (storage > best && homes_.is_spent(storage, group_) &&
+      if (storage > best && assignment_.is_spent(storage, group_) &&
           std::ranges::all_of(nest_.code, agrees))
         best = storage;
     }
@@ -154,23 +155,23 @@ class NestBuilder {
 
   void keep_if_needed(const Member& member) {
     const ir::Node& node = graph_[member.id];
-    const std::vector<NodeId>& users = homes_.uses.users[member.id];
+    const std::vector<NodeId>& users = assignment_.uses.users[member.id];
     const auto is_pending = [&](NodeId user) {
-      return homes_.state[user] == Homes::State::Pending;
+      return assignment_.state[user] == BufferAssignment::State::Pending;
     };
     // A copy made for a library step has no user in the graph.
     if (node.is_version() || (!users.empty() && std::ranges::none_of(users, is_pending))) return;
     for (NodeId user : users) {
-      const auto home = is_pending(user) ? std::nullopt : homes_.home_through(user);
-      if (home && homes_.suits_readers(member.id, home->window))
-        return homes_.settle(member.id, *home);
+      const auto home = is_pending(user) ? std::nullopt : assignment_.home_through(user);
+      if (home && assignment_.suits_readers(member.id, home->window))
+        return assignment_.settle(member.id, *home);
     }
     const ir::Window own = ir::row_major(node.shape);
     auto [window, strides] =
         users.empty() ? std::pair(own, member.project(own)) : choose_layout(member);
     int storage = reusable_storage(node.dtype, strides);
-    if (storage < 0) storage = homes_.new_storage(member.id);
-    homes_.settle(member.id, {storage, node.dtype, std::move(window)});
+    if (storage < 0) storage = assignment_.new_storage(member.id);
+    assignment_.settle(member.id, {storage, node.dtype, std::move(window)});
     const int operand = add_operand({storage, node.dtype, {group_.loops, std::move(strides), 0}});
     add({.op = Op::Update,
          .dtype = node.dtype,
@@ -186,10 +187,10 @@ class NestBuilder {
       std::vector<int> busy;
       busy.reserve(nest_.operands.size());
       for (const Access& operand : nest_.operands) busy.push_back(operand.storage);
-      home = homes_.place_result(member.id, busy, nest_.updates);
+      home = assignment_.place_result(member.id, busy, nest_.updates);
     } else {
-      home = {homes_.new_storage(member.id), node.dtype, std::move(window)};
-      homes_.settle(member.id, home);
+      home = {assignment_.new_storage(member.id), node.dtype, std::move(window)};
+      assignment_.settle(member.id, home);
     }
     const DType wide = ir::is_float(node.dtype) ? DType::F64 : DType::I64;
     int value = computed_.at(member.id);
@@ -247,7 +248,7 @@ class NestBuilder {
   }
 
   const Group& group_;
-  Homes& homes_;
+  BufferAssignment& assignment_;
   const ir::Graph& graph_;
   LoopNest nest_;
   std::map<NodeId, int> computed_;
@@ -256,7 +257,9 @@ class NestBuilder {
 
 }  // namespace
 
-LoopNest build_nest(const Group& group, Homes& homes) { return NestBuilder(group, homes).build(); }
+LoopNest build_nest(const Group& group, BufferAssignment& assignment) {
+  return NestBuilder(group, assignment).build();
+}
 
 std::optional<LoopNest> as_matrix_nest(LoopNest nest, const Access& matrix) {
   if (nest.whole_rows || nest.transposes || !nest.spreads.empty() ||

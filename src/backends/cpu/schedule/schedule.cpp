@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/batch_step.h"
-#include "backends/cpu/library/steps.h"
+#include "backends/cpu/exec/batch_step.h"
+#include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/schedule/fold_casts.h"
 #include "backends/cpu/schedule/fusion.h"
 #include "backends/cpu/schedule/nest_builder.h"
@@ -21,12 +21,12 @@ constexpr int kReach = 8;
 class Scheduler {
  public:
   Scheduler(ir::Graph& graph, KernelCache& kernels)
-      : graph_(graph), kernels_(kernels), homes_(graph, plan_) {}
+      : graph_(graph), kernels_(kernels), assignment_(graph, plan_) {}
 
   Plan run() {
     schedule_checks_of_inputs();
     for (NodeId id = 0, end = graph_.size(); id < end; ++id) {
-      if (homes_.uses.root[id] == id) schedule(id);
+      if (assignment_.uses.root[id] == id) schedule(id);
     }
     find_private_results();
     return std::move(plan_);
@@ -74,15 +74,15 @@ class Scheduler {
   }
 
   void schedule(NodeId id, bool alone = false) {
-    while (!homes_.is_done(id)) {
+    while (!assignment_.is_done(id)) {
       if (!runs_in_loops(graph_[id])) return add_library_step(id);
-      Fusion fusion(homes_);
+      Fusion fusion(assignment_);
       if (const NodeId blocker = fusion.start(id); blocker != kNone) {
         schedule(blocker);
         continue;
       }
       if (!alone) fusion.grow([&](NodeId ready) { schedule(ready, true); });
-      add_loops(build_nest(fusion.group(), homes_));
+      add_loops(build_nest(fusion.group(), assignment_));
     }
   }
 
@@ -144,45 +144,46 @@ class Scheduler {
   }
 
   Access row_major_copy(const ir::Value& edge, int record) {
-    const NodeId copy = homes_.append({.op = Op::Copy,
-                                       .dtype = edge.dtype,
-                                       .shape = edge.shape(),
-                                       .inputs = {edge},
-                                       .record = record});
+    const NodeId copy = assignment_.append({.op = Op::Copy,
+                                            .dtype = edge.dtype,
+                                            .shape = edge.shape(),
+                                            .inputs = {edge},
+                                            .record = record});
     schedule(copy, true);
-    return homes_.resolve({copy, edge.dtype, ir::row_major(edge.shape())});
+    return assignment_.resolve({copy, edge.dtype, ir::row_major(edge.shape())});
   }
 
   void add_library_step(NodeId id) {
     // Appending to the graph moves its nodes.
     const ir::Node node = graph_[id];
-    for (NodeId awaited = kNone; (awaited = homes_.awaited_by(node)) != kNone;) schedule(awaited);
+    for (NodeId awaited = kNone; (awaited = assignment_.awaited_by(node)) != kNone;)
+      schedule(awaited);
     LibraryCall call{graph_, id, node, plan_.numbers};
     std::vector<int> reads, writes;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ir::Value& edge = node.inputs[i];
       schedule(edge.node);
-      if (homes_.uses.overwriter[edge.node] == id) {
-        for (NodeId reader : std::vector(homes_.uses.users[edge.node])) {
+      if (assignment_.uses.overwriter[edge.node] == id) {
+        for (NodeId reader : std::vector(assignment_.uses.users[edge.node])) {
           if (reader != id) schedule(reader);
         }
       }
-      Access access = homes_.resolve(edge);
+      Access access = assignment_.resolve(edge);
       const bool usable = takes_layout(node, i, access.window);
       call.inputs.push_back(usable ? std::move(access) : row_major_copy(edge, node.record));
-      call.constant_slots.push_back(usable ? homes_.constant_slot(edge) : -1);
+      call.constant_slots.push_back(usable ? assignment_.constant_slot(edge) : -1);
       reads.push_back(call.inputs.back().storage);
     }
-    homes_.state[id] = Homes::State::Done;
+    assignment_.state[id] = BufferAssignment::State::Done;
     std::vector<NodeId> updates;
     const auto add_result = [&](NodeId result) {
-      homes_.state[result] = Homes::State::Done;
+      assignment_.state[result] = BufferAssignment::State::Done;
       if (graph_[result].is_version()) {
         writes.push_back(reads[graph_[result].index]);
       } else {
         std::vector<int> busy = reads;
         busy.insert(busy.end(), writes.begin(), writes.end());
-        call.results.push_back(homes_.place_result(result, busy, updates));
+        call.results.push_back(assignment_.place_result(result, busy, updates));
         writes.push_back(call.results.back().storage);
       }
     };
@@ -200,7 +201,7 @@ class Scheduler {
   const ir::Graph& graph_;
   KernelCache& kernels_;
   Plan plan_;
-  Homes homes_;
+  BufferAssignment assignment_;
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/codegen/kernel_cache.h"
-#include "backends/cpu/step.h"
+#include "backends/cpu/exec/step.h"
 
 namespace tarry::cpu {
 

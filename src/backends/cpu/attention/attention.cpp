@@ -1,0 +1,260 @@
+// Attention and its gradient, a block of queries at a time, so that scores never leave the cache.
+// Inputs are [batch, head, position, feature]; results are [batch, position, head, feature].
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/exec/library_steps.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "ir/philox.h"
+
+namespace tarry::cpu {
+namespace {
+
+// Of queries, in whole tiles of the microkernel.
+constexpr int64_t kFloatBlock = 48, kPairBlock = 64;
+
+// One head of keys and values, and the heads of queries that share it.
+class Head {
+ public:
+  struct Sizes {
+    Sizes(const int64_t* query, const int64_t* value)
+        : batch(query[0]),
+          heads(query[1]),
+          queries(query[2]),
+          features(query[3]),
+          shared_heads(value[1]),
+          keys(value[2]),
+          value_features(value[3]),
+          row(round_up(keys, 32) + 16) {}
+
+    int64_t scratch_bytes() const {
+      const int64_t panels = Panels{features, keys}.bytes() + Panels{keys, value_features}.bytes() +
+                             Panels{value_features, keys}.bytes() + Panels{keys, features}.bytes();
+      return workspace_bytes() + panels + 4 * (2 * kPairBlock + 1) * row +
+             8 * round_up(value_features, 16);
+    }
+
+    int64_t batch, heads, queries, features, shared_heads, keys, value_features;
+    int64_t row;  // the stride of a block of scores
+  };
+
+  Head(const std::vector<View>& inputs, bool causal, bool biased, int64_t index, char* scratch)
+      : in_(inputs),
+        n_(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes),
+        causal_(causal),
+        biased_(biased),
+        // The weights are then rounded to bfloat16 before they meet the values, as in eager.
+        in_pairs_(inputs[ir::kQuery].dtype == ir::DType::BF16 && n_.queries > kFewRows &&
+                  has_fast_pairs()),
+        block_(in_pairs_ ? kPairBlock : kFloatBlock),
+        batch_(index / n_.shared_heads),
+        shared_(index % n_.shared_heads),
+        workspace_(scratch),
+        free_(reinterpret_cast<float*>(scratch + workspace_bytes())),
+        scores_(take(block_ * n_.row)),
+        grad_(take(block_ * n_.row)),
+        bias_(take(n_.row)),
+        scale_(static_cast<float>(scalar<double>(ir::kScale))) {}
+
+  // `part` of `parts` takes every so-many-th block, as causal blocks differ in length.
+  void forward(const View& output, const View& log_sums, int64_t part, int64_t parts) {
+    const Matrix keys = packed(matrix(ir::kKey, shared_).transposed(), n_.features, n_.keys);
+    const Matrix values = packed(matrix(ir::kValue, shared_), n_.keys, n_.value_features);
+    int64_t turn = 0;
+    for_each_block([&](int64_t head, Range block, int64_t reach) {
+      if (turn++ % parts != part) return;
+      multiply_by_keys(matrix(ir::kQuery, head).from(block.begin, 0), keys, scores_, block.size(),
+                       reach, n_.features);
+      for_each_row(
+          head, block, reach,
+          [&](int64_t query, int64_t at, int64_t count, const float* bias, const Dropout* dropout) {
+            *result(log_sums, head, query) =
+                simd().softmax(scores_ + at, bias, count, scale_, dropout);
+          });
+      multiply({Matrix::of(scores_, n_.row), values, result(output, head, block.begin),
+                output.strides[1], block.size(), n_.value_features, reach});
+    });
+  }
+
+  void backward(const View& query_grad, const View& key_grad, const View& value_grad) {
+    const Matrix keys = packed(matrix(ir::kKey, shared_), n_.keys, n_.features);
+    const Matrix keys_across = packed(matrix(ir::kKey, shared_).transposed(), n_.features, n_.keys);
+    const Matrix values_across =
+        packed(matrix(ir::kValue, shared_).transposed(), n_.value_features, n_.keys);
+    for (int64_t key = 0; key < n_.keys; ++key) {
+      std::fill_n(result(key_grad, shared_, key), n_.features, 0.0F);
+      std::fill_n(result(value_grad, shared_, key), n_.value_features, 0.0F);
+    }
+    float *output_row = take(round_up(n_.value_features, 16)),
+          *grad_row = take(round_up(n_.value_features, 16));
+    for_each_block([&](int64_t head, Range block, int64_t reach) {
+      const Matrix queries = matrix(ir::kQuery, head).from(block.begin, 0);
+      const Matrix output_grad = matrix(ir::kOutputGrad, head).from(block.begin, 0);
+      multiply_by_keys(queries, keys_across, scores_, block.size(), reach, n_.features);
+      multiply_by_keys(output_grad, values_across, grad_, block.size(), reach, n_.value_features);
+      for_each_row(
+          head, block, reach,
+          [&](int64_t query, int64_t at, int64_t count, const float* bias, const Dropout* dropout) {
+            matrix(ir::kOutput, head)
+                .copy({query, query + 1}, {0, n_.value_features}, output_row, 0, false);
+            matrix(ir::kOutputGrad, head)
+                .copy({query, query + 1}, {0, n_.value_features}, grad_row, 0, false);
+            float delta = 0;
+            simd().multiply_few(1, 1, n_.value_features, output_row, 0,
+                                Matrix::of(grad_row, 1).strided, &delta, 0, false);
+            const float log_sum = *reinterpret_cast<const float*>(
+                matrix(ir::kLogSumExp, head).from(query, 0).strided.data);
+            simd().softmax_backward(scores_ + at, grad_ + at, bias, count, scale_, log_sum, delta,
+                                    dropout);
+            std::fill(grad_ + at + count, grad_ + at + reach, 0.0F);
+          });
+      const Matrix weights = Matrix::of(scores_, n_.row), score_grad = Matrix::of(grad_, n_.row);
+      multiply({weights.transposed(), output_grad, result(value_grad, shared_, 0),
+                value_grad.strides[1], reach, n_.value_features, block.size(), true});
+      multiply({score_grad.transposed(), queries, result(key_grad, shared_, 0), key_grad.strides[1],
+                reach, n_.features, block.size(), true});
+      multiply({score_grad, keys, result(query_grad, head, block.begin), query_grad.strides[1],
+                block.size(), n_.features, reach});
+    });
+  }
+
+ private:
+  float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
+
+  void multiply(Product product) const {
+    product.in_pairs = in_pairs_;
+    cpu::multiply(product, workspace_);
+  }
+
+  // Rows of scores and packed keys are both padded, and whole vectors of columns are the fastest.
+  void multiply_by_keys(const Matrix& left, const Matrix& right, float* to, int64_t rows,
+                        int64_t reach, int64_t depth) const {
+    const int64_t columns = right.panels != nullptr ? round_up(reach, simd().lanes) : reach;
+    multiply({left, right, to, n_.row, rows, columns, depth});
+  }
+
+  template <typename T>
+  T scalar(int input) const {
+    return *reinterpret_cast<const T*>(in_[input].data);
+  }
+
+  Matrix matrix(int input, int64_t head) const {
+    const View& view = in_[input];
+    const int64_t element = batch_ * view.strides[0] + head * view.strides[1];
+    return {{view.data + element * ir::size_of(view.dtype), view.dtype, view.strides[2],
+             view.strides[3]}};
+  }
+
+  float* result(const View& view, int64_t head, int64_t position) const {
+    return view.floats() + batch_ * view.strides[0] + position * view.strides[1] +
+           head * view.strides[2];
+  }
+
+  Matrix packed(const Matrix& matrix, int64_t rows, int64_t columns) {
+    if (n_.queries <= kFewRows) return matrix;
+    const Panels panels{rows, columns, in_pairs_};
+    float* const to = take(panels.bytes() / 4);
+    panels.pack(matrix, to, 1);
+    return panels.at(to);
+  }
+
+  // `reach` is how many keys the block can see.
+  template <typename Body>
+  void for_each_block(const Body& body) const {
+    const int64_t group = n_.heads / n_.shared_heads;
+    for (int64_t head = shared_ * group; head < (shared_ + 1) * group; ++head) {
+      for (int64_t begin = 0; begin < n_.queries; begin += block_) {
+        const Range block{begin, std::min(begin + block_, n_.queries)};
+        body(head, block, causal_ ? std::min(block.end, n_.keys) : n_.keys);
+      }
+    }
+  }
+
+  // Afterwards, the scores of the keys that a row cannot see are zero.
+  template <typename Body>
+  void for_each_row(int64_t head, Range block, int64_t reach, const Body& body) {
+    const auto p = scalar<double>(ir::kDropout);
+    Dropout dropout{0, static_cast<uint32_t>(scalar<int64_t>(ir::kDropoutKey)),
+                    static_cast<uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1)),
+                    p < 1 ? static_cast<float>(1 / (1 - p)) : 0};
+    for (int64_t query = block.begin; query < block.end; ++query) {
+      const int64_t at = (query - block.begin) * n_.row,
+                    count = causal_ ? std::min(query + 1, reach) : reach;
+      if (biased_) matrix(ir::kBias, head).copy({query, query + 1}, {0, count}, bias_, 0, true);
+      dropout.counter =
+          scalar<uint64_t>(ir::kDropoutCounter) +
+          ((batch_ * n_.heads + head) * n_.queries + query) * ir::counters_per_query(n_.keys);
+      body(query, at, count, biased_ ? bias_ : nullptr, p > 0 ? &dropout : nullptr);
+      std::fill(scores_ + at + count, scores_ + at + reach, 0.0F);
+    }
+  }
+
+  const std::vector<View>& in_;
+  Sizes n_;
+  bool causal_, biased_, in_pairs_;
+  int64_t block_, batch_, shared_;
+  char* workspace_;
+  float *free_, *scores_, *grad_, *bias_;
+  float scale_;
+};
+
+class AttentionStep : public Step {
+ public:
+  explicit AttentionStep(const LibraryCall& call)
+      : op_(call.node.op),
+        causal_(call.node.index != 0),
+        biased_(call.inputs[ir::kBias].window.rank() > 0) {
+    for (int i = 0; i < std::ssize(call.inputs); ++i) inputs_.push_back(call.input(i));
+    for (int i = 0; i < std::ssize(call.results); ++i) results_.push_back(call.result(i));
+  }
+
+  int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
+    return threads * sizes(numbers).scratch_bytes();
+  }
+
+  void run(const Context& context) const override {
+    std::vector<View> inputs;
+    inputs.reserve(inputs_.size());
+    for (const Array& input : inputs_) inputs.push_back(input.view(context));
+    const Head::Sizes n = sizes(context.numbers);
+    const int64_t heads = n.batch * n.shared_heads, scratch = n.scratch_bytes();
+    const bool small =
+        n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
+    const int threads = small ? 1 : context.threads;
+    const bool divides = op_ == ir::Op::Attention && heads < 4 * threads &&
+                         n.heads / n.shared_heads * n.queries > kFloatBlock;
+    const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
+    parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
+      Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
+      if (op_ == ir::Op::Attention) {
+        head.forward(results_[0].view(context), results_[1].view(context), task % parts, parts);
+      } else {
+        head.backward(results_[0].view(context), results_[1].view(context),
+                      results_[2].view(context));
+      }
+    });
+  }
+
+  std::string describe(const int64_t* numbers) const override {
+    return std::string(ir::name_of(op_)) + " " +
+           to_string({inputs_[ir::kQuery].sizes(numbers), 4}) + " " +
+           to_string({inputs_[ir::kKey].sizes(numbers), 4});
+  }
+
+ private:
+  Head::Sizes sizes(const int64_t* numbers) const {
+    return {inputs_[ir::kQuery].sizes(numbers), inputs_[ir::kValue].sizes(numbers)};
+  }
+
+  ir::Op op_;
+  bool causal_, biased_;
+  std::vector<Array> inputs_, results_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_attention(const LibraryCall& call) {
+  return std::make_unique<AttentionStep>(call);
+}
+
+}  // namespace tarry::cpu

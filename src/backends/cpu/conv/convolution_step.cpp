@@ -1,0 +1,96 @@
+#include "backends/cpu/conv/convolution_step.h"
+
+namespace tarry::cpu {
+namespace {
+
+using ir::Op;
+
+Patches patches_of(const View& images) {
+  Patches patches;
+  patches.images = images.data;
+  patches.dtype = images.dtype;
+  patches.height = images.sizes[1];
+  patches.width = images.sizes[2];
+  patches.channels = images.sizes[3];
+  return patches;
+}
+
+}  // namespace
+
+Patches Geometry::patches(const View& input) const {
+  Patches patches = patches_of(input);
+  patches.grid_height = out_height;
+  patches.grid_width = out_width;
+  patches.step_y = stride_y;
+  patches.step_x = stride_x;
+  for (int64_t i = 0; i < taps(); ++i) patches.taps.push_back(tap(i));
+  return patches;
+}
+
+std::vector<Patches> Geometry::phases(const View& grad, std::vector<int64_t>& order) const {
+  std::vector<Patches> phases(stride_y * stride_x, patches_of(grad));
+  for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
+    const int64_t y = phase / stride_x, x = phase % stride_x;
+    phases[phase].grid_height = ceil_div(height - y, stride_y);
+    phases[phase].grid_width = ceil_div(width - x, stride_x);
+    for (int64_t i = 0; i < taps(); ++i) {
+      const int64_t down = y - tap(i).y, across = x - tap(i).x;
+      if (down % stride_y != 0 || across % stride_x != 0) continue;
+      phases[phase].taps.push_back({down / stride_y, across / stride_x});
+      order.push_back(i);
+    }
+  }
+  return phases;
+}
+
+int64_t Geometry::input_pixel(int64_t phase, const Patches& patches, int64_t point) const {
+  const int64_t line = point / patches.grid_width;
+  const int64_t y = line % patches.grid_height * stride_y + phase / stride_x;
+  const int64_t x = point % patches.grid_width * stride_x + phase % stride_x;
+  return (line / patches.grid_height * height + y) * width + x;
+}
+
+ConvolutionStep::ConvolutionStep(const LibraryCall& call)
+    : op_(call.node.op),
+      input_(op_ == Op::ConvInputGrad ? call.result() : call.input(op_ == Op::Conv ? 0 : 1)),
+      output_(op_ == Op::Conv ? call.result() : call.input(0)),
+      weight_(op_ == Op::ConvWeightGrad ? call.result() : call.input(1)),
+      params_(call.numbers.add(call.node.params)) {
+  const ir::Shape& params = call.node.params;
+  if (op_ == Op::Conv ||
+      (op_ == Op::ConvInputGrad && params[ir::kStrideH] == 1 && params[ir::kStrideW] == 1)) {
+    const Access& images = call.results[0];
+    const ir::Shape& shape = images.window.sizes;
+    matrix = {images.storage, images.dtype,
+              ir::row_major({shape[0] * shape[1] * shape[2], shape[3]})};
+    matrix->window.offset = images.window.offset;
+  }
+}
+
+std::string ConvolutionStep::describe(const int64_t* numbers) const {
+  return std::string(ir::name_of(op_)) + " " + to_string({input_.sizes(numbers), 4}) + " " +
+         to_string({weight_.sizes(numbers), 4}) + " " + to_string({output_.sizes(numbers), 4}) +
+         describe_epilogue(numbers);
+}
+
+Geometry ConvolutionStep::geometry(const int64_t* numbers) const {
+  const int64_t *in = input_.sizes(numbers), *out = output_.sizes(numbers);
+  const int64_t *weight = weight_.sizes(numbers), *params = numbers + params_;
+  return {.batch = in[0],
+          .height = in[1],
+          .width = in[2],
+          .in_channels = in[3],
+          .out_height = out[1],
+          .out_width = out[2],
+          .out_channels = out[3],
+          .kernel_height = weight[2],
+          .kernel_width = weight[3],
+          .stride_y = params[ir::kStrideH],
+          .stride_x = params[ir::kStrideW],
+          .pad_y = params[ir::kPadH],
+          .pad_x = params[ir::kPadW],
+          .dilation_y = params[ir::kDilationH],
+          .dilation_x = params[ir::kDilationW]};
+}
+
+}  // namespace tarry::cpu

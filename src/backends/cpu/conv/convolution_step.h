@@ -1,0 +1,57 @@
+// What the steps of a convolution and of its two gradients share. Images are [batch, height, width,
+// channel], and weights [out channel, in channel, height, width].
+#pragma once
+
+#include <numeric>
+
+#include "backends/cpu/conv/im2col.h"
+#include "backends/cpu/exec/library_steps.h"
+
+namespace tarry::cpu {
+
+struct Geometry {
+  int64_t batch, height, width, in_channels, out_height, out_width, out_channels;
+  int64_t kernel_height, kernel_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x;
+
+  int64_t taps() const { return kernel_height * kernel_width; }
+  int64_t patch() const { return taps() * in_channels; }
+  int64_t out_pixels() const { return batch * out_height * out_width; }
+  std::vector<int64_t> all_taps() const {
+    std::vector<int64_t> order(taps());
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  }
+  Patches::Tap tap(int64_t i) const {
+    return {i / kernel_width * dilation_y - pad_y, i % kernel_width * dilation_x - pad_x};
+  }
+
+  // What each output pixel sees of the input.
+  Patches patches(const View& input) const;
+  // With a stride, the input's pixels fall into *phases* by their remainders, and each tap reaches
+  // one phase. So the input's gradient is, phase by phase, a convolution of the output's with some
+  // of the taps. `order` gets their numbers.
+  std::vector<Patches> phases(const View& grad, std::vector<int64_t>& order) const;
+  // The number of the input pixel that a point of a phase stands for.
+  int64_t input_pixel(int64_t phase, const Patches& patches, int64_t point) const;
+};
+
+inline int64_t tap_stride(const View& weight) {
+  return weight.strides[weight.sizes[3] > 1 ? 3 : 2];
+}
+
+class ConvolutionStep : public ProductStep {
+ public:
+  explicit ConvolutionStep(const LibraryCall& call);
+  std::string describe(const int64_t* numbers) const override;
+
+ protected:
+  Geometry geometry(const int64_t* numbers) const;
+
+  ir::Op op_;
+  Array input_, output_, weight_;  // or their gradients; one of the three is the result
+
+ private:
+  int params_;
+};
+
+}  // namespace tarry::cpu

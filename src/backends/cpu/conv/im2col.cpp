@@ -1,0 +1,61 @@
+#include "backends/cpu/conv/im2col.h"
+
+#include <algorithm>
+
+namespace tarry::cpu {
+
+Matrix Patches::matrix() const {
+  const bool pixels = taps.size() == 1 && taps[0].y == 0 && taps[0].x == 0 && step_y == 1 &&
+                      step_x == 1 && grid_height == height && grid_width == width;
+  return pixels ? Matrix{{images, dtype, channels, 1}} : Matrix{.source = this};
+}
+
+// Works on the longest runs that are strided in the image: along a line of the grid, and across
+// taps that are neighbours.
+void Patches::copy(Range rows, Range columns, float* to, int64_t ld) const {
+  const Simd& kernels = simd();
+  for (int64_t row = rows.begin; row < rows.end;) {
+    const int64_t line = row / grid_width, first = row % grid_width;
+    const int64_t last = std::min(grid_width, first + rows.end - row);
+    const int64_t image = line / grid_height, top = line % grid_height * step_y;
+    for (int64_t column = columns.begin, tap = column / channels; column < columns.end;) {
+      int64_t run = 1;
+      while ((tap + run) * channels < columns.end && taps[tap + run].y == taps[tap].y &&
+             taps[tap + run].x == taps[tap].x + run)
+        ++run;
+      const int64_t count = std::min(columns.end, (tap + run) * channels) - column,
+                    y = top + taps[tap].y;
+      // Along a row of the image, counting channels, the first point's run starts at `start`.
+      const int64_t step = step_x * channels, limit = y >= 0 && y < height ? width * channels : 0;
+      const int64_t start = taps[tap].x * channels + column - tap * channels;
+      const auto copy_points = [&](int64_t point, int64_t points, int64_t skip, int64_t length) {
+        const int64_t element =
+            (image * height + y) * width * channels + start + point * step + skip;
+        kernels.copy({images + element * ir::size_of(dtype), dtype, step, 1}, points, length,
+                     to + (row - rows.begin + point - first) * ld + column - columns.begin + skip,
+                     ld, false);
+      };
+      for (int64_t point = first; point < last;) {
+        const int64_t begin = start + point * step;
+        if (begin >= 0 && begin + count <= limit) {
+          const int64_t inside = std::min(last - point, (limit - count - begin) / step + 1);
+          copy_points(point, inside, 0, count);
+          point += inside;
+          continue;
+        }
+        const int64_t skip = std::clamp<int64_t>(-begin, 0, count),
+                      end = std::clamp(limit - begin, skip, count);
+        float* out = to + (row - rows.begin + point - first) * ld + column - columns.begin;
+        std::fill(out, out + skip, 0.0F);
+        if (end > skip) copy_points(point, 1, skip, end - skip);
+        std::fill(out + end, out + count, 0.0F);
+        ++point;
+      }
+      column += count;
+      tap += run;
+    }
+    row += last - first;
+  }
+}
+
+}  // namespace tarry::cpu

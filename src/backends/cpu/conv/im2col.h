@@ -1,0 +1,29 @@
+// The patches of channels-last images, as a matrix that is never stored whole.
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/gemm/gemm.h"
+
+namespace tarry::cpu {
+
+// One row for each point of a grid over each image, and one column for each tap and channel.
+// Pixels outside the image are zero.
+class Patches : public Source {
+ public:
+  struct Tap {
+    int64_t y, x;  // from the grid point's own pixel
+  };
+
+  void copy(Range rows, Range columns, float* to, int64_t ld) const override;
+  // Plain strides, if the patches are just the pixels.
+  Matrix matrix() const;
+
+  const char* images = nullptr;
+  ir::DType dtype = ir::DType::F32;
+  int64_t height = 0, width = 0, channels = 0;
+  int64_t grid_height = 0, grid_width = 0, step_y = 1, step_x = 1;
+  std::vector<Tap> taps;
+};
+
+}  // namespace tarry::cpu

@@ -1,0 +1,79 @@
+#include "backends/cpu/exec/batch_step.h"
+
+#include <algorithm>
+
+namespace tarry::cpu {
+namespace {
+
+constexpr size_t kMostMembers = 512;
+
+// As the pieces of a concatenation are.
+bool follows(const LoopStep& later, const LoopStep& earlier) {
+  return later.only_store && earlier.only_store &&
+         later.only_store->storage == earlier.only_store->storage &&
+         later.only_store->dtype == earlier.only_store->dtype &&
+         later.only_store->window.offset >= ir::end_of(earlier.only_store->window);
+}
+
+}  // namespace
+
+bool BatchStep::accepts(const LoopStep& step) const {
+  return members_.size() < kMostMembers && step.kernel() == members_[0]->kernel() &&
+         (!depends(step, *this) || (in_sequence_ && follows(step, *members_.back())));
+}
+
+void BatchStep::add(std::unique_ptr<LoopStep> step) {
+  in_sequence_ = members_.empty() || (in_sequence_ && follows(*step, *members_.back()));
+  absorb(*step);
+  members_.push_back(std::move(step));
+}
+
+int64_t BatchStep::small_scratch_bytes(const int64_t* numbers) const {
+  int64_t bytes = 0;
+  for (const auto& member : members_) {
+    if (member->is_small(numbers)) bytes = std::max(bytes, member->scratch_bytes(numbers, 1));
+  }
+  return bytes;
+}
+
+int64_t BatchStep::scratch_bytes(const int64_t* numbers, int threads) const {
+  int64_t bytes = members_.size() > 1 ? threads * small_scratch_bytes(numbers) : 0;
+  for (const auto& member : members_)
+    bytes = std::max(bytes, member->scratch_bytes(numbers, threads));
+  return bytes;
+}
+
+void BatchStep::run(const Context& context) const {
+  if (members_.size() == 1) return members_[0]->run(context);
+  int64_t small_work = 0;
+  for (const auto& member : members_) {
+    if (member->is_small(context.numbers)) {
+      small_work += member->work(context.numbers);
+    } else {
+      member->run(context);
+    }
+  }
+  if (small_work == 0) return;
+  const int64_t scratch = small_scratch_bytes(context.numbers);
+  parallel_for(
+      std::ssize(members_), small_work < kParallelWork ? 1 : context.threads,
+      [&](int64_t i, int thread) {
+        if (!members_[i]->is_small(context.numbers)) return;
+        members_[i]->run({context.numbers, context.storages, context.scratch + thread * scratch, 1,
+                          context.trace, context.propagation});
+      });
+}
+
+std::vector<const Step*> BatchStep::parts() const {
+  std::vector<const Step*> parts(members_.size());
+  std::ranges::transform(members_, parts.begin(), &std::unique_ptr<LoopStep>::get);
+  return parts;
+}
+
+std::string BatchStep::describe(const int64_t* numbers) const {
+  const std::string first = members_[0]->describe(numbers);
+  return members_.size() == 1 ? first
+                              : "batch of " + std::to_string(members_.size()) + " like " + first;
+}
+
+}  // namespace tarry::cpu

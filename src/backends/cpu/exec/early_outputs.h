@@ -1,0 +1,27 @@
+// Hands a result to a waiting reader before the rest of its program has run.
+#pragma once
+
+#include "backends/cpu/exec/step.h"
+
+namespace tarry::cpu {
+
+class EarlyOutputs {
+ public:
+  // What one run knows of the buffer that was last asked for.
+  struct Request {
+    const runtime::Buffer* buffer = nullptr;
+    int due = kNever;
+  };
+
+  EarlyOutputs(const Plan& plan, const ir::Graph& graph);
+  // For after `steps` steps that met no failure.
+  void serve(Request& request, int steps, const runtime::Trace& trace,
+             const runtime::Signals& signals) const;
+
+ private:
+  static constexpr int kNever = INT32_MAX;
+
+  std::vector<std::pair<int64_t, int>> due_;  // each output's slot, and the steps that it takes
+};
+
+}  // namespace tarry::cpu

@@ -1,0 +1,243 @@
+#include "backends/cpu/exec/loop_step.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+#include "backends/cpu/exec/partials.h"
+#include "ir/error.h"
+
+namespace tarry::cpu {
+namespace {
+
+using ir::Op;
+using Motion = KernelOperand::Motion;
+
+constexpr int64_t kColumnUnit = 64;
+
+int cost_of(const Instruction& step) {
+  if (step.operand >= 0) return 3;
+  if (step.op == Op::Philox) return 60;
+  return (step.op >= Op::Exp && step.op <= Op::Sqrt) || step.op == Op::Div || step.op == Op::Pow
+             ? 12
+             : 1;
+}
+
+// Element numbers pose as addresses, and C++ has no arithmetic on a null pointer.
+char* advanced(char* pointer, int64_t bytes) {
+  return std::bit_cast<char*>(std::bit_cast<uintptr_t>(pointer) + bytes);
+}
+
+int element_size(const Access& access) {
+  return access.storage == kNullStorage ? 1 : ir::size_of(access.dtype);
+}
+
+Motion motion_of(const ir::Shape& strides) {
+  if (strides.back() != 0) return strides.back() == 1 ? Motion::Unit : Motion::Strided;
+  return strides[strides.size() - 2] == 0 ? Motion::Fixed : Motion::PerRow;
+}
+
+}  // namespace
+
+LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
+    : rank_(static_cast<int>(nest.loops.size())),
+      first_(numbers.add(nest.loops)),
+      whole_rows_(nest.whole_rows),
+      transposes_(nest.transposes) {
+  ir::ensure(nest.loops.size() <= kMostLoops && nest.operands.size() <= kMostOperands,
+             "a nest is too large");
+  updates = nest.updates;
+  records = nest.records;
+  for (const Instruction& step : nest.code) {
+    cost_ += cost_of(step);
+    if (step.op > Op::Iota) formula_ += " " + std::string(ir::name_of(step.op));
+    if (step.operand < 0) continue;
+    (step.op == Op::Update ? writes : reads).push_back(nest.operands[step.operand].storage);
+    if (step.op == Op::Update && step.args.size() > 1) scattered_ = step.operand;
+  }
+  if (writes.size() == 1 && nest.spreads.empty() && scattered_ < 0 &&
+      std::ranges::count(reads, writes[0]) == 0) {
+    only_store = *std::ranges::find(nest.operands, writes[0], &Access::storage);
+  }
+  KernelSpec spec{{}, nest.code};
+  for (const Access& operand : nest.operands) {
+    storages_.push_back(operand.storage);
+    spec.operands.push_back({operand.dtype, motion_of(operand.window.strides),
+                             whole_rows_ && std::ranges::count(writes, operand.storage) > 0});
+  }
+  kernel_ = kernels.request(spec);
+  for (int loop = 0; loop < rank_; ++loop) {
+    for (const Access& operand : nest.operands) {
+      numbers.all.push_back(operand.window.strides[loop] * element_size(operand));
+    }
+  }
+  numbers.add(nest.index_axes);
+  offsets_ = numbers.add({});
+  for (const Access& operand : nest.operands) {
+    numbers.all.push_back(operand.window.offset * element_size(operand));
+  }
+  for (const auto& [operand, combine, result, count] : nest.spreads) {
+    const ir::Window flat{{count}, {1}, result.window.offset};
+    spreads_.push_back({operand, combine, Array({result.storage, result.dtype, flat}, numbers)});
+  }
+}
+
+int64_t LoopStep::work(const int64_t* numbers) const {
+  return std::accumulate(numbers + first_, numbers + first_ + rank_, int64_t{cost_},
+                         std::multiplies());
+}
+
+bool LoopStep::is_small(const int64_t* numbers) const { return work(numbers) < kParallelWork; }
+
+// Depends on sizes and the thread count alone, so that sums come out the same in every run.
+LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
+  Division best;
+  if (threads == 1 || is_small(numbers)) return best;
+  const int64_t* extents = numbers + first_;
+  const int64_t total = work(numbers),
+                wanted = std::min<int64_t>(threads, 2 * total / kParallelWork);
+  double best_time = 1;
+  for (int loop = 0; loop < rank_ - (whole_rows_ ? 1 : 0); ++loop) {
+    const int64_t* steps = strides(numbers, loop);
+    if (scattered_ >= 0 && steps[scattered_] == 0) continue;
+    const int64_t units = loop == rank_ - 1 ? ceil_div(extents[loop], kColumnUnit) : extents[loop];
+    const int64_t parts = std::min(wanted, units);
+    double time = static_cast<double>(ceil_div(units, parts)) / units;
+    bool collides = false;
+    int64_t partials = 0;
+    for (const Spread& spread : spreads_) {
+      collides = collides || steps[spread.operand] == 0;
+      partials += spread.result.sizes(numbers)[0];
+    }
+    if (collides) time += 16.0 * partials * parts / total;
+    // Threads that share rows also share cache lines and prefetch streams.
+    if (loop == rank_ - 1 && extents[loop] < 2048 * parts) time *= 1.3;
+    if (time < best_time * 0.95) {
+      best_time = time;
+      // More tasks than threads let one thread make up for another that is held up.
+      const int64_t split = collides || loop == rank_ - 1
+                                ? 1
+                                : std::clamp<int64_t>(total / (16 * kParallelWork), 1, 4);
+      best = {loop, std::min(units, parts * split), collides ? parts : 1};
+    }
+  }
+  return best;
+}
+
+int64_t LoopStep::row_scratch_bytes(const int64_t* numbers) const {
+  return round_up(numbers[first_ + rank_ - 1], 16) * 8 * kernel_->scratch_rows;
+}
+
+int64_t LoopStep::scratch_bytes(const int64_t* numbers, int threads) const {
+  int64_t bytes = 0;
+  for (const Spread& spread : spreads_) bytes += partials_bytes(spread.result.sizes(numbers)[0]);
+  if (bytes > 0) bytes *= divide(numbers, threads).copies;
+  return bytes + threads * row_scratch_bytes(numbers);
+}
+
+void LoopStep::locate(const Context& context, char** pointers) const {
+  for (size_t i = 0; i < storages_.size(); ++i) {
+    pointers[i] = advanced(context.storages[storages_[i]], context.numbers[offsets_ + i]);
+  }
+}
+
+// Leaves `pointers` as it found them.
+void LoopStep::walk(const int64_t* numbers, char** pointers, const int64_t* extents, int loop,
+                    char* scratch) const {
+  const auto advance = [&](int along, int64_t count) {
+    const int64_t* steps = strides(numbers, along);
+    for (size_t i = 0; i < storages_.size(); ++i)
+      pointers[i] = advanced(pointers[i], steps[i] * count);
+  };
+  if (loop < rank_ - 2) {
+    for (int64_t i = 0; i < extents[loop]; ++i, advance(loop, 1)) {
+      walk(numbers, pointers, extents, loop + 1, scratch);
+    }
+    advance(loop, -extents[loop]);
+    return;
+  }
+  const int64_t rows = extents[loop], columns = extents[loop + 1];
+  // In narrow strips, the lines that one row touches are still in the cache for the next.
+  int64_t done = 0;
+  for (; transposes_ && done + kColumnUnit < columns;
+       done += kColumnUnit, advance(loop + 1, kColumnUnit)) {
+    kernel_->function(pointers, strides(numbers, loop), rows, kColumnUnit, scratch);
+  }
+  kernel_->function(pointers, strides(numbers, loop), rows, columns - done, scratch);
+  if (done > 0) advance(loop + 1, -done);
+}
+
+void LoopStep::run(const Context& context) const {
+  const int64_t* numbers = context.numbers;
+  const Division division = divide(numbers, context.threads);
+  const int64_t row_scratch = row_scratch_bytes(numbers);
+  const auto for_each_spread = [&](const auto& visit) {
+    char* partials = context.scratch + context.threads * row_scratch;
+    for (const Spread& spread : spreads_) {
+      const View result = spread.result.view(context);
+      visit(spread, Partials{partials, division.copies, spread.combine, result});
+      partials += division.copies * partials_bytes(result.sizes[0]);
+    }
+  };
+  for_each_spread(
+      [&](const Spread&, const Partials& partials) { partials.start(context.threads); });
+  parallel_for(division.tasks, context.threads, [&](int64_t task, int thread) {
+    std::array<char*, kMostOperands> pointers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<int64_t, kMostLoops> extents;    // NOLINT(cppcoreguidelines-pro-type-member-init)
+    locate(context, pointers.data());
+    for_each_spread([&](const Spread& spread, const Partials& partials) {
+      pointers[spread.operand] = partials.copy(division.copies > 1 ? task : 0);
+    });
+    std::copy_n(numbers + first_, rank_, extents.begin());
+    if (division.tasks > 1) {
+      const Range range = share_of(extents[division.loop], division.tasks, task,
+                                   division.loop == rank_ - 1 ? kColumnUnit : 1);
+      extents[division.loop] = range.size();
+      const int64_t* steps = strides(numbers, division.loop);
+      for (size_t i = 0; i < storages_.size(); ++i)
+        pointers[i] = advanced(pointers[i], steps[i] * range.begin);
+    }
+    walk(numbers, pointers.data(), extents.data(), 0, context.scratch + thread * row_scratch);
+  });
+  for_each_spread([&](const Spread&, const Partials& partials) { partials.fold(context.threads); });
+}
+
+void LoopStep::run_tile(const Context& context, Range rows, Range columns,
+                        const Substitute* substitute) const {
+  std::array<char*, kMostOperands> pointers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  locate(context, pointers.data());
+  const int64_t *down = strides(context.numbers, 0), *across = strides(context.numbers, 1);
+  // The kernel's other numbers follow the strides.
+  std::vector<int64_t> changed;
+  if (substitute != nullptr) changed.assign(down, context.numbers + offsets_);
+  for (size_t i = 0; i < storages_.size(); ++i) {
+    if (substitute != nullptr && storages_[i] == substitute->storage) {
+      pointers[i] = reinterpret_cast<char*>(substitute->data);
+      changed[i] = 4 * substitute->ld;
+    } else {
+      pointers[i] = advanced(pointers[i], down[i] * rows.begin + across[i] * columns.begin);
+    }
+  }
+  kernel_->function(pointers.data(), substitute != nullptr ? changed.data() : down, rows.size(),
+                    columns.size(), nullptr);
+}
+
+const float* LoopStep::whole_matrix(const Context& context, int except) const {
+  const int64_t* numbers = context.numbers;
+  for (size_t i = 0; i < storages_.size(); ++i) {
+    if (storages_[i] != except && storages_[i] != kNullStorage && strides(numbers, 1)[i] == 4 &&
+        strides(numbers, 0)[i] == 4 * numbers[first_ + 1]) {
+      return reinterpret_cast<const float*>(context.storages[storages_[i]] + numbers[offsets_ + i]);
+    }
+  }
+  return nullptr;
+}
+
+std::string LoopStep::describe(const int64_t* numbers) const {
+  return "loops " + to_string({numbers + first_, static_cast<size_t>(rank_)}) + " (" +
+         std::to_string(reads.size()) + " in, " + std::to_string(writes.size()) + " out" +
+         (transposes_ ? ", transposing" : "") + "):" + formula_;
+}
+
+}  // namespace tarry::cpu

@@ -1,0 +1,113 @@
+// A compiled program is a list of steps over storages. Steps hold no sizes: each notes where its
+// numbers stand in the program's list, which binding fills in.
+#pragma once
+
+#include <string>
+
+#include "runtime/backend.h"
+
+namespace tarry::cpu {
+
+// Two storages are not memory of the program's: the launch's scalars, and the null address, from
+// which element numbers are counted as if they were addresses.
+constexpr int kScalarStorage = 0, kNullStorage = 1;
+
+struct Storage {
+  int64_t slot;  // of the trace, or ir::kScratchBuffer for a part of the arena
+  ir::Int bytes;
+};
+
+struct Access {
+  int storage;
+  ir::DType dtype;
+  ir::Window window;
+};
+
+class Numbers {
+ public:
+  // Returns the position of the first.
+  int add(const ir::Shape& numbers) {
+    all.insert(all.end(), numbers.begin(), numbers.end());
+    return static_cast<int>(all.size() - numbers.size());
+  }
+
+  ir::Shape all;
+};
+
+struct Context {
+  const int64_t* numbers;
+  char* const* storages;
+  char* scratch;  // as large as any step asked for
+  int threads;
+  const runtime::Trace& trace;
+  runtime::ErrorPropagation& propagation;
+};
+
+// An Access with its numbers filled in. Strides count elements.
+struct View {
+  char* data;
+  ir::DType dtype;
+  const int64_t *sizes, *strides;
+
+  float* floats() const { return reinterpret_cast<float*>(data); }
+};
+
+class Array {
+ public:
+  Array(const Access& access, Numbers& numbers)
+      : storage_(access.storage),
+        dtype_(access.dtype),
+        rank_(access.window.rank()),
+        first_(numbers.add({access.window.offset})) {
+    numbers.add(access.window.sizes);
+    numbers.add(access.window.strides);
+  }
+
+  const int64_t* sizes(const int64_t* numbers) const { return numbers + first_ + 1; }
+  View view(const Context& context) const {
+    const int64_t* own = context.numbers + first_;
+    return {context.storages[storage_] + own[0] * ir::size_of(dtype_), dtype_, own + 1,
+            own + 1 + rank_};
+  }
+
+ private:
+  int storage_;
+  ir::DType dtype_;
+  int rank_, first_;
+};
+
+class Step {
+ public:
+  virtual ~Step() = default;
+  virtual int64_t scratch_bytes(const int64_t* /*numbers*/, int /*threads*/) const { return 0; }
+  virtual void run(const Context& context) const = 0;
+  // One line, for the plan's dump.
+  virtual std::string describe(const int64_t* numbers) const = 0;
+  // Whether it counts in `kernels_launched`.
+  virtual bool is_kernel() const { return true; }
+  // The Check or Call whose verdict it gives, if any.
+  virtual ir::NodeId verdict() const { return ir::kNone; }
+  // Steps that do the same when they run one after another.
+  virtual std::vector<const Step*> parts() const { return {this}; }
+
+  // For a step that runs another as a part of itself.
+  void absorb(const Step& part);
+
+  std::vector<int> reads, writes;   // storages
+  std::vector<ir::NodeId> updates;  // the versions that it makes
+  std::vector<int> records;         // of the trace: the ops of which it computes a part, in order
+};
+
+// Keeps them sorted, and each only once.
+void add_record(std::vector<int>& records, int record);
+// Whether the two must run in the order in which they stand.
+bool depends(const Step& later, const Step& earlier);
+std::string to_string(std::span<const int64_t> sizes);
+
+struct Plan {
+  std::vector<Storage> storages = {{ir::kScratchBuffer, 0}, {ir::kScratchBuffer, 0}};
+  std::vector<std::unique_ptr<Step>> steps;
+  Numbers numbers;
+};
+
+}  // namespace tarry::cpu

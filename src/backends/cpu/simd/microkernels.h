@@ -1,0 +1,158 @@
+// The tiles of a matrix product, and dot products for a few rows.
+#pragma once
+
+#include "backends/cpu/simd/vector.h"
+
+namespace tarry::cpu {
+namespace {  // NOLINT(google-build-namespaces)
+
+constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8;
+
+template <bool kPairs>
+TARRY_INLINE void multiply_add(Floats& sum, Floats a, Floats b) {
+  if constexpr (kPairs) {
+#if defined(__AVX512F__)
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#endif
+  } else {
+    sum += a * b;
+  }
+}
+
+template <int kRows, int kVectors, bool kPairs, bool kFetches>
+void multiply_tile(const PanelProduct& p, int64_t row, const char*& upcoming) {
+  // Rounding errors grow with the length of a running sum. This keeps them near eager's.
+  constexpr int64_t kLongestSum = 192;
+  const int64_t lda = p.lda, ldb = p.ldb, ldc = p.ldc, last = p.columns - (kVectors - 1) * kLanes;
+  const float *a = p.a + row * lda, *b = p.b;
+  float* const c = p.c + row * ldc;
+  const char* next = upcoming;
+  const int64_t step = p.upcoming.per_step;
+  upcoming += p.upcoming.per_tile;
+  int64_t done = 0;
+  do {
+    Floats sums[kRows][kVectors] = {};
+    const auto advance = [&](const float* end) __attribute__((always_inline)) {
+#pragma GCC unroll 2
+      for (; a != end; ++a, b += ldb) {
+        if constexpr (kFetches) __builtin_prefetch(next, 0, 2), next += step;
+        Floats line[kVectors];
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors; ++j) line[j] = load(b + j * kLanes);
+#pragma GCC unroll 8
+        for (int i = 0; i < kRows; ++i) {
+          const Floats x = repeat(a[i * lda]);
+#pragma GCC unroll 4
+          for (int j = 0; j < kVectors; ++j) multiply_add<kPairs>(sums[i][j], x, line[j]);
+        }
+      }
+    };
+    const float* const end = a + least(kLongestSum, p.depth - done);
+    // A row at a time, as a burst of misses would hold up the loads of the operands.
+    for (int64_t i = 0, pause = (end - a) / 8; done == 0 && i < kRows; ++i, advance(a + pause)) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors * kLanes; j += 16) {
+        __builtin_prefetch(c + i * ldc + j, 1);
+        if (p.companion != nullptr) __builtin_prefetch(p.companion + (row + i) * ldc + j, 0, 2);
+      }
+    }
+    advance(end);
+    const bool accumulate = p.accumulate || done > 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) {
+        float* to = c + i * ldc + j * kLanes;
+        if (j + 1 < kVectors || last == kLanes) {
+          store(to, accumulate ? load(to) + sums[i][j] : sums[i][j]);
+        } else {
+          store(to, accumulate ? load(to, last) + sums[i][j] : sums[i][j], last);
+        }
+      }
+    }
+  } while ((done += kLongestSum) < p.depth);
+}
+
+template <int kRows, int kVectors, bool kPairs, bool kFetches>
+TARRY_INLINE void multiply_rows(const PanelProduct& p, int64_t row, const char* upcoming) {
+  // A tile of one or two rows is slow, so the last two tiles share what is left.
+  for (int64_t left = p.rows - row;
+       left >= kRows && (kRows < 5 || left == kRows || left > kRows + 2);
+       left -= kRows, row += kRows) {
+    multiply_tile<kRows, kVectors, kPairs, kFetches>(p, row, upcoming);
+  }
+  if constexpr (kRows > 1) {
+    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kPairs, kFetches>(p, row, upcoming);
+  }
+}
+
+template <bool kPairs, int kVectors = kPanelVectors>
+void multiply_panel(const PanelProduct& p) {
+  if constexpr (kVectors > 1) {
+    if (p.columns <= (kVectors - 1) * kLanes) return multiply_panel<kPairs, kVectors - 1>(p);
+  }
+  if constexpr (kVectors < kPanelVectors) {
+    // A narrower tile needs more rows to hide the latency of its sums.
+    multiply_rows<8, kVectors, kPairs, false>(p, 0, nullptr);
+  } else if (p.upcoming.data == nullptr) {
+    multiply_rows<kTileRows, kVectors, kPairs, false>(p, 0, nullptr);
+  } else {
+    multiply_rows<kTileRows, kVectors, kPairs, true>(p, 0, p.upcoming.data);
+  }
+}
+
+template <bool kPairs>
+constexpr Microkernel kVectorKernel = {.multiply = multiply_panel<kPairs>,
+                                       .tile_rows = kTileRows,
+                                       .strip_rows = 4 * kTileRows,
+                                       .block_rows = 8 * kTileRows,
+                                       .most_depth = 768,
+                                       .speed = 1};
+
+template <int kRows, int kColumns, typename Element>
+TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const Element* b,
+                               int64_t ldb, float* c, int64_t ldc, bool accumulate) {
+  Floats sums[kRows][kColumns] = {};
+  const int64_t ahead = 2 * kColumns;
+  const auto add = [&](int64_t k, auto... count) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int j = 0; j < kColumns; ++j) {
+      // The hardware's prefetcher is slow to follow so many short streams.
+      __builtin_prefetch(b + (j + ahead) * ldb + k, 0, 2);
+      const Floats column = load(b + j * ldb + k, count...);
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) sums[i][j] += load(a + i * lda + k, count...) * column;
+    }
+  };
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) add(k);
+  if (k < depth) add(k, depth - k);
+#pragma GCC unroll 4
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < kColumns; ++j)
+      c[i * ldc + j] = sum_of(sums[i][j]) + (accumulate ? c[i * ldc + j] : 0);
+  }
+}
+
+template <int kRows = kFewRows>
+void multiply_few(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t lda,
+                  const Strided& b, float* c, int64_t ldc, bool accumulate) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows)
+      return multiply_few<kRows - 1>(rows, columns, depth, a, lda, b, c, ldc, accumulate);
+  }
+  constexpr int kColumns = kRows * 8 <= kRegisters ? 4 : 2;
+  const int64_t ldb = b.column_stride;
+  with_elements(b, [&](const auto* data) {
+    int64_t j = 0;
+    for (; j + kColumns <= columns; j += kColumns) {
+      dot_products<kRows, kColumns>(depth, a, lda, data + j * ldb, ldb, c + j, ldc, accumulate);
+    }
+    for (; j < columns; ++j)
+      dot_products<kRows, 1>(depth, a, lda, data + j * ldb, ldb, c + j, ldc, accumulate);
+  });
+}
+
+}  // namespace
+}  // namespace tarry::cpu

@@ -1,0 +1,43 @@
+// The `check` mode: holds a program's results against PyTorch's CPU kernels.
+//
+// Rounding errors grow along a step, so comparing only its ends would be either blind or wrong.
+// Instead the trace is replayed on copies, one op at a time, and each op is compared with its CPU
+// kernel on the same inputs. The fused program must then agree with that replay, to within a
+// multiple of how far the replay has drifted from a run on CPU kernels alone.
+#pragma once
+
+#include <map>
+
+#include "runtime/exec/program_cache.h"
+
+namespace tarry::runtime {
+
+class Checker {
+ public:
+  // Before the program runs: copies its inputs.
+  Checker(const Trace& trace, ProgramCache& programs);
+  // After it has run. Throws an error that names the first op to differ.
+  void verify();
+
+ private:
+  using Bytes = std::vector<char>;
+  // A slot's contents in the replay, and in the run on CPU kernels.
+  struct Copies {
+    Bytes replayed, eager;
+    bool started = false;
+    bool reproducible = true;  // no collective has had a part in it
+  };
+  using Memory = std::map<int64_t, Bytes>;  // by slot
+
+  void replay(const Record& record);
+  void run_on_device(const Record& record, Memory& memory) const;
+  bool run_on_cpu(const Record& record, Memory& memory) const;
+  void compare_op(const Record& record, const Memory& ours, const Memory& expected) const;
+  void compare_results(int index) const;
+
+  const Trace& trace_;
+  ProgramCache& programs_;
+  std::vector<Copies> copies_;
+};
+
+}  // namespace tarry::runtime

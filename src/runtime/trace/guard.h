@@ -1,0 +1,29 @@
+// A guard makes a group of ops stand or fall with some buffers that not all of them read.
+//
+// An optimizer's step is such a group: eager never reaches it if the batch was bad, so its weight
+// decay and momentum must be skipped along with the ops that read the gradients. The guard is an
+// empty buffer, which is poisoned if one of those is, and which the group's records depend on.
+#pragma once
+
+#include "runtime/trace/trace.h"
+
+namespace tarry::runtime {
+
+// The record that makes a guard, its last operand, from the others. It computes nothing.
+struct GuardSignature : Signature {
+  explicit GuardSignature(int64_t sources) {
+    constexpr int64_t kKind = int64_t{1} << 62;  // beyond the ids and structures of all other ops
+    id = kKind + sources;
+    name = "start of an optimizer's step";
+    lowered = is_guard = true;
+    operands.assign(sources, {ir::DType::Opaque, {}, {}});
+    operands.push_back({ir::DType::Opaque, {}, {}, true, false});
+    structure = {id};
+    form = WordsHash()(structure);
+  }
+
+  void lower(std::span<const ir::Place>, std::span<const ir::Int>, int64_t) const override {}
+  void call(std::span<char* const>, const Operand*, const int64_t*, int) const override {}
+};
+
+}  // namespace tarry::runtime

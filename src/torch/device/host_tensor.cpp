@@ -1,0 +1,106 @@
+#include "torch/device/host_tensor.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
+#include <ATen/ops/empty_like.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <cstring>
+
+#include "runtime/engine.h"
+#include "support/stats.h"
+#include "torch/device/device.h"
+#include "torch/device/storage.h"
+
+namespace tarry::aten {
+namespace {
+
+using runtime::Engine;
+
+size_t bytes_needed(const at::Tensor& tensor, int64_t offset) {
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.element_size(),
+                                          offset);
+}
+
+// Waits for the tensor's values, and gives them where they lie.
+at::Tensor read(const at::Tensor& tensor, std::string_view cause) {
+  check_within_storage(tensor);
+  const runtime::Access access{&buffer_of(tensor.storage()), false};
+  ++stats().host_reads;
+  stats().bytes_read += static_cast<int64_t>(tensor.nbytes());
+  const Stopwatch watch(stats().read_seconds);
+  Engine::get().acquire({&access, 1}, cause);
+  return like_on(tensor, borrow(access.buffer->memory.data(), access.buffer->bytes));
+}
+
+// Copies without recording anything, if `to` is all of a buffer that nothing has used.
+bool initialise(const at::Tensor& to, const at::Tensor& from) {
+  runtime::Buffer& buffer = buffer_of(to.storage());
+  return to.is_non_overlapping_and_dense() && to.storage_offset() == 0 &&
+         std::cmp_equal(to.nbytes(), buffer.bytes) &&
+         Engine::get().initialise(
+             buffer, [&](char* data) { like_on(to, borrow(data, buffer.bytes)).copy_(from); });
+}
+
+}  // namespace
+
+c10::Storage borrow(char* data, size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, c10::DeviceType::CPU),
+          c10::GetCPUAllocator(), true};
+}
+
+void copy_flags(const at::Tensor& to, const at::Tensor& from) {
+  if (from.is_conj()) to._set_conj(true);
+  if (from.is_neg()) to._set_neg(true);
+}
+
+at::Tensor like_on(const at::Tensor& model, c10::Storage storage) {
+  at::Tensor tensor = tensor_on(std::move(storage), model.scalar_type(), model.sizes(),
+                                model.strides(), model.storage_offset());
+  copy_flags(tensor, model);
+  return tensor;
+}
+
+void check_within_storage(const at::Tensor& tensor) {
+  const size_t needed = bytes_needed(tensor, tensor.storage_offset());
+  TORCH_CHECK(needed <= tensor.storage().nbytes(), "tarry: a tensor of sizes ", tensor.sizes(),
+              " needs ", needed, " bytes of storage, but its storage has been resized to ",
+              tensor.storage().nbytes());
+}
+
+at::Tensor upload(const at::Tensor& source) {
+  if (source.is_sparse()) return source.to(device());
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      source.layout() == at::kStrided && !source.is_quantized() && !source.is_nested(),
+      "tarry: the xla device has no sparse, quantized or nested tensors except COO ones; use the "
+      "CPU for them");
+  at::Tensor tensor = new_tensor(source.sizes(), source.strides(), source.scalar_type());
+  copy_flags(tensor, source);
+  if (const size_t bytes = bytes_needed(source, 0); bytes > 0) {
+    Engine::get().initialise(buffer_of(tensor.storage()), [&](char* data) {
+      std::memcpy(data, source.const_data_ptr(), bytes);
+    });
+  }
+  return tensor;
+}
+
+void transfer(const at::Tensor& to, const at::Tensor& from) {
+  const PlainDispatch plain;
+  if (to.device().type() != kDeviceType) {
+    to.copy_(read(from, "a copy to the CPU"));
+  } else if (from.device().type() == kDeviceType) {
+    transfer(to, read(from, "a copy to another device"));
+  } else if (!initialise(to, from)) {
+    const at::Tensor staged = at::empty_like(from, to.options());
+    initialise(staged, from);
+    to.copy_(staged);
+  }
+}
+
+c10::Scalar read_scalar(const at::Tensor& tensor) {
+  return with_torch_errors([&] {
+    return at::native::_local_scalar_dense_cpu(read(tensor, "a read of a scalar, as by .item()"));
+  });
+}
+
+}  // namespace tarry::aten

@@ -1,0 +1,194 @@
+#include "torch/device/storage.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/CachingHostAllocator.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <unistd.h>
+
+#include <bit>
+#include <map>
+
+#include "runtime/engine.h"
+#include "support/settings.h"
+#include "torch/device/device.h"
+#include "torch/device/host_tensor.h"
+#include "torch/dispatch/write_kind.h"
+
+namespace tarry::aten {
+namespace {
+
+// The profiler is told of storages as they come and go, so that it can attribute them to ops.
+// Their memory is taken later, when the program runs, and never if they are fused away.
+void report_to_profiler(runtime::Buffer* buffer, int64_t change) {
+  static std::atomic<int64_t> total = 0;
+  const int64_t now = total.fetch_add(change, std::memory_order_relaxed) + change;
+  if (change == 0 || !c10::memoryProfilingEnabled()) return;
+  c10::reportMemoryUsageToProfiler(buffer, change, now, now,
+                                   {kDeviceType, static_cast<c10::DeviceIndex>(buffer->device)});
+}
+
+void release_buffer(void* context) {
+  auto* buffer = static_cast<runtime::Buffer*>(context);
+  report_to_profiler(buffer, -buffer->bytes);
+  forget_first_tensor(*buffer);
+  runtime::Engine::release(buffer);
+}
+
+// Libraries take `data_ptr()` as a tensor's identity, and compare ranges of it. These addresses
+// are distinct, and lie where no memory can be.
+void* new_token(size_t bytes) {
+  constexpr uint64_t kFirst = uint64_t{1} << 62;
+  static std::atomic<uint64_t> next = 0;
+  const uint64_t offset = next.fetch_add((bytes + 64) / 64 * 64, std::memory_order_relaxed);
+  return std::bit_cast<void*>(kFirst + offset % (kFirst / 2));
+}
+
+c10::CachingAllocator::Stat stat(size_t current, size_t peak) {
+  c10::CachingAllocator::Stat result;
+  result.current = static_cast<int64_t>(current);
+  result.peak = static_cast<int64_t>(std::max(current, peak));
+  return result;
+}
+
+struct DeviceAllocator : c10::DeviceAllocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 56,
+                     "tarry: out of memory: tried to allocate ", bytes, " bytes");
+    start_hardware();
+    const c10::Device on = device();
+    auto* buffer = new runtime::Buffer(static_cast<int64_t>(bytes), on.index());
+    report_to_profiler(buffer, buffer->bytes);
+    return {new_token(bytes), buffer, release_buffer, on};
+  }
+  void copy_data(void*, const void*, size_t) const override {
+    TORCH_CHECK(false, "tarry: device memory cannot be copied by its address");
+  }
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t) override { runtime::Engine::get().empty_cache(); }
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+  void resetAccumulatedStats(c10::DeviceIndex) override {}
+  void resetPeakStats(c10::DeviceIndex) override { runtime::device_allocator().reset_peak(); }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex) override {
+    const auto usage = runtime::device_allocator().usage();
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocated_bytes[0] = stats.active_bytes[0] = stat(usage.in_use, usage.peak);
+    stats.reserved_bytes[0] = stat(usage.in_use + usage.cached, usage.peak_held);
+    return stats;
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex) override {
+    const size_t page = sysconf(_SC_PAGESIZE), limit = settings().memory_limit.number();
+    if (limit == 0) return {sysconf(_SC_AVPHYS_PAGES) * page, sysconf(_SC_PHYS_PAGES) * page};
+    return {limit - std::min(limit, runtime::device_allocator().usage().in_use), limit};
+  }
+};
+
+// A transfer ends within the call that starts it, so a block is free as soon as it is dropped.
+struct PinnedAllocator : at::HostAllocator {
+  static PinnedAllocator& get() {
+    static auto* const instance = new PinnedAllocator();
+    return *instance;
+  }
+
+  static void release(void* data) {
+    const std::lock_guard lock(get().mutex);
+    get().blocks.erase(static_cast<char*>(data));
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    runtime::Block block =
+        with_torch_errors([&] { return runtime::pinned_allocator().allocate(bytes); });
+    char* data = block.data();
+    const std::lock_guard lock(mutex);
+    blocks.emplace(data, std::move(block));
+    return {data, data, release, c10::DeviceType::CPU};
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  bool record_event(void* data, void*, c10::Stream) override { return is_pinned(data); }
+  void empty_cache() override { runtime::pinned_allocator().empty_cache(); }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override { runtime::pinned_allocator().reset_peak(); }
+  at::HostStats get_stats() override {
+    const auto usage = runtime::pinned_allocator().usage();
+    at::HostStats stats;
+    stats.active_bytes = stat(usage.in_use, usage.peak);
+    stats.allocated_bytes = stat(usage.in_use + usage.cached, usage.peak_held);
+    return stats;
+  }
+
+  std::mutex& mutex = mutex_of(Rank::PinnedBlocks);
+  std::map<const char*, runtime::Block, std::greater<>> blocks;
+};
+
+DeviceAllocator& device_allocator() {
+  static auto* const instance = new DeviceAllocator();
+  return *instance;
+}
+
+}  // namespace
+
+void register_allocators() {
+  c10::SetAllocator(kDeviceType, &device_allocator());
+  at::setHostAllocator(kDeviceType, &PinnedAllocator::get());
+}
+
+c10::Allocator* pinned_allocator() { return &PinnedAllocator::get(); }
+
+bool is_pinned(const void* data) {
+  PinnedAllocator& allocator = PinnedAllocator::get();
+  const auto* byte = static_cast<const char*>(data);
+  const std::lock_guard lock(allocator.mutex);
+  const auto below = allocator.blocks.lower_bound(byte);
+  return below != allocator.blocks.end() && byte < below->first + below->second.size();
+}
+
+runtime::Buffer& buffer_of(const c10::Storage& storage) {
+  const c10::DataPtr& pointer = storage.data_ptr();
+  if (pointer.get_deleter() != release_buffer) {
+    TORCH_CHECK(storage.nbytes() == 0,
+                "tarry: this xla tensor's storage was made from an address, such as a slice "
+                "of another storage. Addresses on the device are not real; use a view of the "
+                "tensor instead.");
+    const OnDevice scope(storage.device());
+    storage.set_data_ptr_noswap(device_allocator().allocate(0));
+  }
+  return *static_cast<runtime::Buffer*>(pointer.get_context());
+}
+
+at::TensorBase tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                         c10::IntArrayRef strides, int64_t offset) {
+  const c10::DispatchKeySet keys(storage.device_type() == kDeviceType ? kDispatchKey
+                                                                      : c10::DispatchKey::CPU);
+  auto tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys,
+                                                              c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
+at::TensorBase new_tensor(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) {
+  const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype));
+  return tensor_on({c10::Storage::use_byte_size_t(), bytes, device_allocator().allocate(bytes),
+                    &device_allocator(), true},
+                   dtype, sizes, strides, 0);
+}
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const OnDevice scope(storage.device());
+  const auto kept = static_cast<int64_t>(std::min(bytes, storage.nbytes()));
+  const c10::Storage old(c10::Storage::use_byte_size_t(), storage.nbytes(),
+                         storage.set_data_ptr(device_allocator().allocate(bytes)));
+  storage.set_nbytes(bytes);
+  if (kept == 0) return;
+  const PlainDispatch plain;
+  at::Tensor(tensor_on(storage, at::kByte, {kept}, {1}, 0))
+      .copy_(at::Tensor(tensor_on(old, at::kByte, {kept}, {1}, 0)));
+}
+
+}  // namespace tarry::aten

@@ -1,0 +1,207 @@
+#include "torch/dispatch/lowered_op.h"
+#include "torch/fallback/aten_call.h"
+
+#include <c10/core/DefaultDtype.h>
+
+#include <algorithm>
+
+#include "torch/fallback/reference_kernel.h"
+
+namespace tarry::aten {
+namespace {
+
+using ir::require;
+
+// Leaves room for the axes that lowerings add.
+constexpr size_t kMostAxes = 8;
+
+Words hints(const ir::Shape& shape) {
+  Words words;
+  for (ir::Int size : shape) words.push_back(size.hint());
+  return words;
+}
+
+int64_t work_of(const ir::Node& node) {
+  const int64_t count = node.is_version() ? 0 : ir::numel(node.shape).hint();
+  if (node.op < ir::Op::Matmul)
+    return node.op == ir::Op::Reduce ? ir::numel(node.inputs[0].shape()).hint() : count;
+  // Multiply-adds, of which a core does many at once.
+  const ir::Shape& other = node.inputs[1].shape();
+  if (node.op == ir::Op::Matmul) return count * other[1].hint() / 16;
+  if (node.op >= ir::Op::Attention)
+    return ir::numel(node.inputs[0].shape()).hint() * other[2].hint() / 4;
+  return ir::numel(node.inputs[0].shape()).hint() * ir::numel(other).hint() / other[0].hint() / 16;
+}
+
+class LoweredOp : public OpSignature {
+ public:
+  LoweredOp(const Op& op, const Invocation& invocation) : OpSignature(op, invocation) {
+    require(!has_flags);
+    ir::Builder builder;
+    std::vector<ir::Place> places;
+    for (Geometry& operand : operands) {
+      require(operand.sizes.size() <= kMostAxes);
+      operand.written = false;
+      const ir::NodeId buffer = builder.declare_buffer(
+          std::ssize(places), extent_of(operand) * ir::size_of(operand.dtype));
+      places.push_back({buffer, operand.dtype,
+                        ir::make_window({operand.sizes.begin(), operand.sizes.end()},
+                                        {operand.strides.begin(), operand.strides.end()}, 0)});
+    }
+    const ir::Shape constants(numbers.begin(), numbers.end());
+    ops::Binding binding{places, constants, 0, seed_scalar, default_float_};
+    const ops::Results results = op.lowering->lower({args, binding});
+    for (ir::NodeId buffer : binding.written) operands[builder[buffer].index].written = true;
+    place_results(results);
+    for (Geometry& operand : operands) {
+      require(!operand.written || !may_overlap_itself(operand));
+      operand.read = !operand.written;
+    }
+    // The arguments' buffers are the first nodes.
+    const auto note_read = [&](const ir::Value& x) {
+      if (x && x.node < argument_operands) operands[x.node].read = true;
+    };
+    std::ranges::for_each(results, note_read);
+    for (ir::NodeId id = 0; id < builder.size(); ++id) {
+      const ir::Node& node = builder[id];
+      std::ranges::for_each(node.inputs, note_read);
+      has_checks = has_checks || node.op == ir::Op::Check;
+      work += work_of(node);
+      if (node.op != ir::Op::Matmul || node.shape[0] != 1) continue;
+      const ir::Value& right = node.inputs[1];
+      if (builder[right.node].op != ir::Op::Buffer) continue;
+      weight = builder[right.node].index;
+      weight_bytes = ir::numel_hint(right.shape()) * ir::size_of(right.dtype);
+    }
+    lowered = true;
+    finish();
+    work += *std::ranges::max_element(extents);
+  }
+
+  void lower(std::span<const ir::Place> places, std::span<const ir::Int> numbers,
+             int64_t first_scalar) const override {
+    ops::Binding binding{places, numbers, first_scalar, first_scalar + seed_scalar, default_float_};
+    for (int operand : destinations_)
+      binding.destinations.push_back(operand >= 0 ? places[operand] : ir::Place());
+    const ops::Results results = op.lowering->lower({args, binding});
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i]) ops::write(binding.destinations[i], results[i]);
+    }
+  }
+
+  void call(std::span<char* const> buffers, const runtime::Operand* placed, const int64_t* scalars,
+            int threads) const override {
+    call_reference_kernel(*this, buffers, placed, scalars, threads);
+  }
+
+  // Each kernel has its own idea of the strides that address nothing, and a view can show them.
+  void ask_kernel_about_idle_strides(const Invocation& invocation, Arguments arguments) {
+    const auto results = std::span(operands).subspan(argument_operands);
+    if (!strides_in_doubt_ && std::ranges::find(results, 0, extent_of) == results.end()) return;
+    const SignaturePtr eager = infer_shapes(op, invocation, arguments);
+    if (!eager || eager->operands.size() != operands.size()) return;
+    for (size_t i = argument_operands; i < operands.size(); ++i) {
+      Geometry& own = operands[i];
+      for (size_t axis = 0; axis < own.sizes.size() && own.sizes == eager->operands[i].sizes;
+           ++axis) {
+        if (extents[i] == 0 || own.sizes[axis] == 1)
+          own.strides[axis] = eager->operands[i].strides[axis];
+      }
+    }
+  }
+
+ private:
+  void place_results(const ops::Results& results) {
+    returns.resize(op.returned.size());
+    const bool list = returns.size() == 1 &&
+                      op.handle.schema().returns()[0].type()->kind() == c10::TypeKind::ListType;
+    ir::ensure(list || results.size() == returns.size(),
+               "a lowering gives the wrong number of results");
+    if (list) returns[0].list = true;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const int parameter = list ? -1 : op.returned[i];
+      destinations_.push_back(parameter >= 0 ? write_to(parameter, results[i]) : add(results[i]));
+      returns[list ? 0 : i].operands.push_back(destinations_.back());
+    }
+  }
+
+  Words strides_for(const ir::Value& result, const Words& sizes) {
+    require(sizes.size() <= kMostAxes);
+    const auto outs = static_cast<int>(op.parameters.size()) - op.inputs;
+    const std::span inputs(operands.data(), argument_operands - outs);
+    switch (op.lowering->traits.layout) {
+      case ops::Layout::Elementwise: {
+        // For axes of size 1, it matters whether the kernel has a scalar among its tensors.
+        std::vector<Geometry> with_scalar(inputs.begin(), inputs.end());
+        with_scalar.emplace_back();
+        Words strides = elementwise_strides(sizes, inputs);
+        strides_in_doubt_ = strides_in_doubt_ || strides != elementwise_strides(sizes, with_scalar);
+        return strides;
+      }
+      case ops::Layout::MemoryFormat: return memory_format_strides(sizes, inputs);
+      case ops::Layout::SharedFormat:
+        for (const Geometry& input : inputs) {
+          if (memory_format_strides(sizes, {&input, 1}) == contiguous_strides(sizes))
+            return contiguous_strides(sizes);
+        }
+        return memory_format_strides(sizes, inputs);
+      case ops::Layout::AsComputed: {
+        // A gather has no order of its own, and takes those of its source and its indices.
+        const ir::Node& node = ir::Builder::current()[result.node];
+        std::vector<Geometry> models;
+        for (const ir::Value& x : node.op == ir::Op::Gather ? node.inputs : std::vector{result}) {
+          const Words strides = hints(x.window.strides);
+          models.push_back({x.dtype, sizes, {strides.end() - result.rank(), strides.end()}});
+        }
+        return elementwise_strides(sizes, models);
+      }
+      default: return contiguous_strides(sizes);
+    }
+  }
+
+  int add(const ir::Value& result) {
+    if (!result) return -1;
+    const Words sizes = hints(result.shape());
+    add_result(sizes, strides_for(result, sizes),
+               static_cast<c10::ScalarType>(ops::to_scalar_type(result.dtype)));
+    return static_cast<int>(operands.size()) - 1;
+  }
+
+  int write_to(int parameter, const ir::Value& result) {
+    require(result && args[parameter].kind == ops::Arg::Kind::Tensor);
+    const int index = args[parameter].index;
+    Geometry& target = operands[index];
+    const bool is_out = parameter >= op.inputs;
+    require(target.dtype == result.dtype ||
+            (!is_out && op.lowering->traits.in_step && target.dtype != ir::DType::Opaque &&
+             c10::canCast(static_cast<c10::ScalarType>(ops::to_scalar_type(result.dtype)),
+                          dtypes[index])));
+    if (const Words sizes = hints(result.shape()); sizes != target.sizes) {
+      require(is_out && extent_of(target) == 0);
+      target = {target.dtype, sizes, strides_for(result, sizes)};
+      resized.push_back(index);
+    }
+    target.written = true;
+    return index;
+  }
+
+  ir::DType default_float_ =
+      ops::from_scalar_type(static_cast<int>(c10::get_default_dtype_as_scalartype()));
+  bool strides_in_doubt_ = false;
+  std::vector<int> destinations_;  // the operand that each result goes to, or -1
+};
+
+}  // namespace
+
+SignaturePtr make_lowered_signature(const Op& op, const Invocation& invocation,
+                                    Arguments arguments) {
+  try {
+    auto signature = std::make_shared<LoweredOp>(op, invocation);
+    signature->ask_kernel_about_idle_strides(invocation, arguments);
+    return signature;
+  } catch (const ir::Declined&) {
+    return nullptr;
+  }
+}
+
+}  // namespace tarry::aten
