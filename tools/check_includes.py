@@ -5,7 +5,25 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["ir", "runtime", "backends", "torch", "bindings"]  # each may include those before it
+# Each folder may include those before it.
+FOLDERS = """
+    support ir ir/passes
+    runtime/memory runtime/trace runtime/exec runtime/record
+    backends/cpu/machine backends/cpu/simd backends/cpu/codegen backends/cpu/exec backends/cpu/gemm
+    backends/cpu/conv backends/cpu/attention backends/cpu/schedule backends/cpu
+    backends/pjrt/stablehlo backends/pjrt
+    diagnostics
+    torch/ops torch/device torch/signature torch/fallback torch/dispatch torch/distributed
+    bindings
+""".split()  # noqa: SIM905
+# These may not include those, although the order allows it.
+APART = {
+    "backends/pjrt": ("backends/cpu", "runtime/record"),
+    "backends/cpu": ("runtime/record",),
+    "diagnostics": ("backends", "runtime/record"),
+    "torch/ops": ("runtime", "backends", "diagnostics"),
+    "torch": ("backends",),
+}
 # A library's headers, and the only places that may include them.
 LIBRARIES = {
     r"llvm(-c)?/": ("backends/cpu/codegen/jit.cpp",),
@@ -25,13 +43,14 @@ def fault_of(source: Path, file: Path, header: str) -> str | None:
             if re.match(pattern, header) and not file.as_posix().startswith(places):
                 return f"only {' and '.join(places)} may include it"
         return None
-    own, other = file.parts, Path(header).parts
-    if own[0] not in LAYERS or other[0] not in LAYERS:
-        return f"the layers are {', '.join(LAYERS)}"
-    if LAYERS.index(other[0]) > LAYERS.index(own[0]):
-        return f"{own[0]}/ lies below {other[0]}/"
-    if own[0] == other[0] == "backends" and own[1] != other[1]:
-        return "back ends do not know of each other"
+    own, other = file.parent.as_posix(), Path(header).parent.as_posix()
+    for folder in (own, other):
+        if folder not in FOLDERS:
+            return f"{folder}/ has no place in the order of folders"
+    if FOLDERS.index(other) > FOLDERS.index(own):
+        return f"{own}/ lies below {other}/"
+    if any(own.startswith(part) and other.startswith(APART[part]) for part in APART):
+        return f"{own}/ must not know of {other}/"
     return None
 
 

@@ -23,7 +23,7 @@ engine() {
 threads() {
   build build/thread thread tarry_tests
   # Its shadow memory does not fit among the addresses that newer kernels draw.
-  setarch -R build/thread/tarry_tests --gtest_brief=1 --gtest_filter='Engine*:Alloc*:Stages*'
+  setarch -R build/thread/tarry_tests --gtest_brief=1 --gtest_filter='Runtime*:Program*:Alloc*:Stages*'
 }
 
 programs() {

@@ -6,15 +6,14 @@
 
 #include <unordered_map>
 
-#include "diagnostics/notes.h"
-#include "runtime/engine.h"
+#include "runtime/record/sync.h"
 
 namespace tarry {
 namespace {
 
 namespace py = pybind11;
-using runtime::Entry;
-using runtime::Journal;
+using diagnostics::Entry;
+using diagnostics::Journal;
 
 constexpr size_t kMostSpans = 1 << 17;
 
@@ -108,11 +107,12 @@ py::dict to_python(const Entry& entry) {
   for (const Entry::Op& op : entry.graph) {
     graph.append(py::make_tuple(op.name, op.operands, to_python(op.site), op.inputs));
   }
-  const runtime::Topic& topic = entry.topic;
+  const diagnostics::Topic& topic = entry.topic;
   return py::dict("activity"_a = static_cast<int>(topic.activity), "text"_a = topic.text,
                   "site"_a = to_python(topic.site), "program"_a = topic.program,
                   "usage"_a = topic.usage, "count"_a = entry.count,
                   "seconds"_a = 1e-9 * entry.nanoseconds, "ops"_a = entry.ops,
+                  "cause"_a = static_cast<int>(entry.cause), "is_call"_a = entry.is_call,
                   "detail"_a = entry.detail, "origin"_a = to_python(entry.origin),
                   "nearest"_a = entry.nearest, "graph"_a = graph, "members"_a = entry.members);
 }
@@ -140,12 +140,11 @@ void bind_journal(py::module_& module) {
     host().caller = find_caller;
     host().warn = warn;
   });
-  module.def("finish", [](const std::string& cause) {
-    const runtime::Visit visit(cause);
-    runtime::Engine& engine = runtime::Engine::get();
-    const auto mark = engine.mark();
-    engine.launch(*mark, cause);
-    engine.wait_for(*mark);
+  module.def("finish", [](const char* cause) {
+    const runtime::ApiScope scope(cause);
+    const auto mark = runtime::make_mark();
+    runtime::launch(*mark, cause);
+    runtime::wait_for(*mark);
   });
 }
 

@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include "backends/cpu/codegen/jit.h"
-#include "runtime/engine.h"
+#include "diagnostics/listener.h"
+#include "runtime/record/host_access.h"
+#include "runtime/record/record.h"
+#include "runtime/record/sync.h"
 #include "support/fault_injection.h"
 #include "support/host.h"
 #include "support/settings.h"
@@ -18,9 +21,8 @@
 #include "torch/device/generator.h"
 #include "torch/device/openmp.h"
 #include "torch/device/storage.h"
-#include "torch/dispatch/invocation.h"
 #include "torch/dispatch/registry.h"
-#include "torch/dispatch/write_kind.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry {
 
@@ -31,7 +33,6 @@ void bind_journal(pybind11::module_& module);
 namespace {
 
 namespace py = pybind11;
-using runtime::Engine;
 
 void wait_without_gil(const std::function<void()>& wait) {
   if (Py_IsInitialized() == 0 || PyGILState_Check() == 0) return wait();
@@ -65,14 +66,17 @@ void translate(std::exception_ptr error) {  // NOLINT(performance-unnecessary-va
 }
 
 py::dict read_stats() {
-  Stats& stats = stats();
   py::dict values;
-#define TARRY_READ(name) values[#name] = stats.name.load();
+#define TARRY_READ(name) values[#name] = stats().name.load();
   TARRY_COUNTERS(TARRY_READ)
   TARRY_TIMES(TARRY_READ)
 #undef TARRY_READ
-  const auto usage = runtime::device_allocator().usage();
-  values["aten_calls"] = stats.aten_calls();
+  runtime::Allocator::Usage usage;
+  for (runtime::Device* device : runtime::devices()) {
+    const auto own = device->allocator.usage();
+    usage.in_use += own.in_use, usage.peak += own.peak, usage.cached += own.cached;
+  }
+  values["aten_calls"] = stats().aten_calls();
   values["bytes_in_use"] = usage.in_use;
   values["peak_bytes"] = usage.peak;
   values["bytes_cached"] = usage.cached;
@@ -89,7 +93,7 @@ runtime::Buffer* find_buffer(const at::Tensor& tensor) {
 
 // Null if none of the parameters has a gradient on the device.
 std::shared_ptr<runtime::Buffer> guard_gradients(const py::iterable& parameters) {
-  std::vector<runtime::Argument> gradients;
+  std::vector<runtime::BufferView> gradients;
   for (const py::handle parameter : parameters) {
     if (!THPVariable_Check(parameter.ptr())) continue;
     const at::Tensor& tensor = THPVariable_Unpack(parameter.ptr());
@@ -99,48 +103,47 @@ std::shared_ptr<runtime::Buffer> guard_gradients(const py::iterable& parameters)
     if (runtime::Buffer* buffer = find_buffer(sparse ? gradient._values() : gradient))
       gradients.push_back({buffer, 0});
   }
-  return Engine::get().make_guard(std::move(gradients));
+  return runtime::make_guard(std::move(gradients));
 }
 
 void bind_engine(py::module_& module) {
-  module.def("sync", [](bool wait) { Engine::get().sync(wait); });
-  module.def("wait", [] { Engine::get().wait(); });
-  module.def("begin_step", [](bool whole) { Engine::get().begin_step(whole); });
-  module.def("end_step", [](bool whole) { Engine::get().end_step(whole); });
-  module.def("pause", [](bool paused) { Engine::get().pause(paused); });
-  module.def("close", [] { return Engine::get().close(); });
+  module.def("sync", runtime::sync);
+  module.def("wait", runtime::wait);
+  module.def("begin_step", runtime::begin_step);
+  module.def("end_step", runtime::end_step);
+  module.def("pause", [](bool paused) {
+    const Lock lock = runtime::lock_runtime();
+    runtime::Executor::pause(paused);
+  });
+  module.def("close", runtime::close);
   using runtime::Mark;
   py::class_<Mark, std::shared_ptr<Mark>>(module, "Mark", py::module_local())
-      .def(py::init([] { return std::const_pointer_cast<Mark>(Engine::get().mark()); }))
-      .def("is_launched", [](const Mark& mark) { return Engine::get().is_launched(mark); })
-      .def("launch",
-           [](const Mark& mark, std::string_view cause) { Engine::get().launch(mark, cause); })
-      .def("wait", [](const Mark& mark) { Engine::get().wait_for(mark); });
-  module.def("has_failed", [] { return Engine::get().has_failed(); });
+      .def(py::init(&runtime::make_mark))
+      .def("is_launched", runtime::is_launched)
+      .def("launch", [](const Mark& mark, const char* cause) { runtime::launch(mark, cause); })
+      .def("wait", [](const Mark& mark) { runtime::wait_for(mark); });
+  module.def("has_failed", runtime::has_failed);
   module.def("is_poisoned", [](const at::Tensor& tensor) {
     const runtime::Buffer* buffer = find_buffer(tensor);
-    return buffer != nullptr && Engine::get().is_poisoned(*buffer);
+    return buffer != nullptr && runtime::is_poisoned(*buffer);
   });
   module.def("forget_first_tensor", [](const at::Tensor& tensor) {
     if (runtime::Buffer* buffer = find_buffer(tensor)) aten::forget_first_tensor(*buffer);
   });
-  module.def("finish_all", [](const std::string& cause, bool calls_only) {
-    Engine::get().finish_all(cause, calls_only);
-  });
+  module.def("finish_all",
+             [](const char* cause, bool calls_only) { runtime::finish_all(cause, calls_only); });
   using runtime::Buffer;
   py::class_<Buffer, std::shared_ptr<Buffer>>(module, "Guard", py::module_local())
       .def("has_failed", [](Buffer& guard) {
-        Engine::get().finish_writes(guard, "the step after an optimizer's first");
-        return Engine::get().is_poisoned(guard);
+        runtime::finish_writes(guard, "the step after an optimizer's first");
+        return runtime::is_poisoned(guard);
       });
   module.def("guard_gradients", guard_gradients);
-  module.def("set_guard", [](std::shared_ptr<Buffer> guard) {
-    return Engine::get().set_guard(std::move(guard));
-  });
+  module.def("set_guard", runtime::set_guard);
   module.def("stats", read_stats);
   module.def("reset_stats", [] {
     stats().reset();
-    runtime::device_allocator().reset_peak();
+    for (runtime::Device* device : runtime::devices()) device->allocator.reset_peak();
   });
 }
 
@@ -175,8 +178,10 @@ void bind_device(py::module_& module) {
   module.def("register_device", [] {
     host().unblocked = wait_without_gil;
     host().check_interrupts = check_signals;
+    diagnostics::start_listening();
     aten::dismiss_openmp_before_forks();
     aten::register_device();
+    aten::register_ops();
   });
   module.def("jit_target", cpu::jit_target);
   module.def("device_count",

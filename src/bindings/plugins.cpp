@@ -7,10 +7,10 @@
 #include <thread>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "backends/cpu/backend.h"
-#include "backends/pjrt/backend.h"
+#include "backends/cpu/device.h"
+#include "backends/pjrt/device.h"
 #include "backends/pjrt/options.h"
-#include "runtime/engine.h"
+#include "runtime/record/record.h"
 #include "support/host.h"
 #include "torch/device/device.h"
 #include "torch/device/storage.h"
@@ -116,7 +116,7 @@ std::string use_plugin(const DevicePlugin& plugin, c10d::Store* store, int secon
     host().unblocked([&] { future.wait_for(50ms); });
   }
   const pjrt::Connection connection = future.get();
-  runtime::choose_hardware(connection.hardware);
+  runtime::choose_devices(connection.devices);
   return connection.device_kind;
 }
 
@@ -129,7 +129,7 @@ std::string stablehlo(const py::sequence& tensors) {
     }
     wanted.push_back(&aten::buffer_of(THPVariable_Unpack(item.ptr()).storage()));
   }
-  runtime::Trace trace = runtime::Engine::get().pending();
+  runtime::Trace trace = runtime::pending_trace();
   for (runtime::Slot& slot : trace.slots) {
     if (!wanted.empty()) slot.held = std::ranges::count(wanted, slot.buffer.get()) > 0;
   }
@@ -165,8 +165,8 @@ void bind_plugins(py::module_& module) {
       kept();
     });
   });
-  module.def("has_started", [] { return runtime::hardware() != nullptr; });
-  module.def("use_cpu", [] { runtime::choose_hardware({cpu::backend()}); });
+  module.def("has_started", [] { return !runtime::devices().empty(); });
+  module.def("use_cpu", [] { runtime::choose_devices({&cpu::device()}); });
   module.def("use_plugin", use_plugin);
   module.def("stablehlo", stablehlo);
 }

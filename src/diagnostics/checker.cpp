@@ -6,11 +6,18 @@
 #include <sstream>
 
 #include "ir/element.h"
-#include "runtime/hardware.h"
+#include "runtime/exec/execution.h"
 #include "support/stats.h"
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 namespace {
+
+using runtime::Buffer;
+using runtime::MapMode;
+using runtime::Operand;
+using runtime::Record;
+using runtime::Signature;
+using runtime::Trace;
 
 // Memory that nothing has written reads as NaN, or as an integer with all bits set.
 constexpr char kUnwritten = -1;
@@ -18,8 +25,7 @@ constexpr double kDriftFactor = 10;
 
 // Null if the buffer has no contents yet.
 const char* contents_of(Buffer& buffer) {
-  if (buffer.remote) bring_to_host(buffer, false);
-  return buffer.memory.data();
+  return buffer.allocation ? buffer.device.map(buffer, MapMode::Read) : nullptr;
 }
 
 // A whole buffer, as numbers.
@@ -57,7 +63,7 @@ class Elements {
   const char* data_;
 };
 
-double count_of(const Signature::Geometry& operand) {
+double count_of(const runtime::OperandType& operand) {
   return std::accumulate(operand.sizes.begin(), operand.sizes.end(), 1.0, std::multiplies());
 }
 
@@ -105,8 +111,8 @@ std::string heading(const Record& record) {
 
 }  // namespace
 
-Checker::Checker(const Trace& trace, ProgramCache& programs)
-    : trace_(trace), programs_(programs), copies_(trace.slots.size()) {
+Checker::Checker(const Trace& trace, runtime::Device& device)
+    : trace_(trace), device_(device), copies_(trace.slots.size()) {
   for (size_t i = 0; i < copies_.size(); ++i) {
     const char* data = contents_of(*trace.slots[i].buffer);
     if (!trace.slots[i].defined || data == nullptr) continue;
@@ -136,7 +142,7 @@ void Checker::replay(const Record& record) {
   const Signature& signature = *record.signature;
   const std::span used = trace_.operands_of(record);
   if (signature.is_guard) return;
-  const bool collective = signature.background != Signature::Call::None;
+  const bool collective = signature.async != Signature::Async::None;
   const bool reproducible = !collective && std::ranges::all_of(used, [&](const Operand& operand) {
     return copies_[operand.slot].reproducible;
   });
@@ -216,20 +222,22 @@ void Checker::run_on_device(const Record& record, Memory& memory) const {
     const int64_t slot = std::ranges::find(slots, operand.slot) - slots.begin();
     if (slot == std::ssize(slots)) {
       const Bytes& bytes = memory[operand.slot];
-      BufferRef buffer(new Buffer(std::ssize(bytes), trace_.slots[operand.slot].buffer->device));
-      buffer->memory =
-          (is_remote() ? pinned_allocator() : device_allocator()).allocate(bytes.size());
-      std::ranges::copy(bytes, buffer->memory.data());
+      runtime::BufferRef buffer(new Buffer(std::ssize(bytes), device_));
+      std::ranges::copy(bytes, device_.map(*buffer, MapMode::Upload));
       alone.slots.push_back({.buffer = std::move(buffer), .defined = true, .held = true});
       slots.push_back(operand.slot);
     }
     if (record.signature->operands[alone.operands.size()].written) alone.slots[slot].last_write = 0;
     alone.operands.push_back({slot, operand.offset});
   }
-  const BoundProgram bound = programs_.prepare(alone);
-  ErrorPropagation propagation(alone);
-  bound.binding->run(alone, propagation, Signals());
-  if (const FailurePtr failure = propagation.finish()) std::rethrow_exception(failure->error);
+  std::vector<int> no_splits;
+  const runtime::BoundProgram bound = device_.programs.prepare(alone, no_splits);
+  const runtime::Arguments arguments = arguments_of(alone, *bound.program);
+  runtime::ErrorPropagation propagation(arguments.buffers,
+                                        [&] { return bound.program->dependences; });
+  runtime::Execution execution{bound, arguments, propagation};
+  bound.binding->run(execution);
+  if (const auto failure = propagation.finish()) std::rethrow_exception(failure->error);
   for (size_t i = 0; i < slots.size(); ++i) {
     Buffer& buffer = *alone.slots[i].buffer;
     std::copy_n(contents_of(buffer), buffer.bytes, memory[slots[i]].data());
@@ -244,9 +252,9 @@ bool Checker::run_on_cpu(const Record& record, Memory& memory) const {
     buffers.push_back(memory[operand.slot].data());
   }
   try {
-    record.signature->call(buffers, trace_.operands_of(record).data(),
-                           trace_.scalars.data() + record.first_scalar, trace_.threads);
-  } catch (const NoReference&) {
+    record.signature->call({buffers, trace_.offsets_of(record),
+                            trace_.scalars.data() + record.first_scalar, trace_.threads});
+  } catch (const runtime::NoReference&) {
     return false;
   }
   return true;
@@ -256,7 +264,7 @@ void Checker::compare_results(int index) const {
   const Record& record = trace_.records[index];
   const std::span used = trace_.operands_of(record);
   for (size_t i = 0; i < used.size(); ++i) {
-    const Slot& slot = trace_.slots[used[i].slot];
+    const runtime::Slot& slot = trace_.slots[used[i].slot];
     const Copies& copies = copies_[used[i].slot];
     const ir::DType dtype = record.signature->operands[i].dtype;
     if (!record.signature->operands[i].written || !slot.output() || slot.last_write != index ||
@@ -273,4 +281,4 @@ void Checker::compare_results(int index) const {
   }
 }
 
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

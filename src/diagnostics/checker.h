@@ -1,4 +1,4 @@
-// The `check` mode: holds a program's results against PyTorch's CPU kernels.
+// The `check` mode: compares a program's results with PyTorch's CPU kernels.
 //
 // Rounding errors grow along a step, so comparing only its ends would be either blind or wrong.
 // Instead the trace is replayed on copies, one op at a time, and each op is compared with its CPU
@@ -8,18 +8,19 @@
 
 #include <map>
 
-#include "runtime/exec/program_cache.h"
+#include "runtime/exec/device.h"
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 
 class Checker {
  public:
   // Before the program runs: copies its inputs.
-  Checker(const Trace& trace, ProgramCache& programs);
+  Checker(const runtime::Trace& trace, runtime::Device& device);
   // After it has run. Throws an error that names the first op to differ.
   void verify();
 
  private:
+  using Record = runtime::Record;
   using Bytes = std::vector<char>;
   // A slot's contents in the replay, and in the run on CPU kernels.
   struct Copies {
@@ -35,9 +36,9 @@ class Checker {
   void compare_op(const Record& record, const Memory& ours, const Memory& expected) const;
   void compare_results(int index) const;
 
-  const Trace& trace_;
-  ProgramCache& programs_;
+  const runtime::Trace& trace_;
+  runtime::Device& device_;
   std::vector<Copies> copies_;
 };
 
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

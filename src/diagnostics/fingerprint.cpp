@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 namespace {
 
-using WeakSignature = std::weak_ptr<const Signature>;
+using WeakSignature = std::weak_ptr<const runtime::Signature>;
 
 std::string name_of(const WeakSignature& weak) {
   const auto signature = weak.lock();
@@ -21,31 +21,19 @@ std::string contrast(const WeakSignature& newer, const WeakSignature& older) {
   const std::string operands = describe_operands(*now), before = describe_operands(*then);
   if (operands != before) return name + " (" + operands + ") in place of (" + before + ")";
   const bool same_strides =
-      std::ranges::equal(now->operands, then->operands, {}, &Signature::Geometry::strides,
-                         &Signature::Geometry::strides);
+      std::ranges::equal(now->operands, then->operands, {}, &runtime::OperandType::strides,
+                         &runtime::OperandType::strides);
   return name + (same_strides ? " with other arguments" : " with other strides");
 }
 
 }  // namespace
 
-std::string describe_operands(const Signature& signature) {
-  std::string read, written;
-  for (const Signature::Geometry& operand : signature.operands) {
-    std::string sizes;
-    for (int64_t size : operand.sizes) sizes += (sizes.empty() ? "" : ",") + std::to_string(size);
-    std::string& list = operand.written ? written : read;
-    list +=
-        (list.empty() ? "" : ", ") + std::string(ir::name_of(operand.dtype)) + "[" + sizes + "]";
-  }
-  return read + (read.empty() ? "-> " : " -> ") + written;
-}
-
-TraceFingerprint::TraceFingerprint(const Trace& trace) : cut_(trace.site) {
+TraceFingerprint::TraceFingerprint(const runtime::Trace& trace) : cut_(trace.site) {
   ops_.reserve(trace.records.size());
-  for (const Record& record : trace.records) {
+  for (const runtime::Record& record : trace.records) {
     Op op{record.signature, record.site, record.signature->form, 0, 0};
-    for (const Operand& operand : trace.operands_of(record)) {
-      const Slot& slot = trace.slots[operand.slot];
+    for (const runtime::Operand& operand : trace.operands_of(record)) {
+      const runtime::Slot& slot = trace.slots[operand.slot];
       op.wiring = op.wiring * 0x9e3779b1 + operand.slot;
       op.kept += slot.output() && slot.last_write == std::ssize(ops_) ? 1 : 0;
     }
@@ -63,7 +51,7 @@ TraceFingerprint::Overlap TraceFingerprint::overlap(const TraceFingerprint& othe
   return same;
 }
 
-int64_t TraceFingerprint::likeness(const TraceFingerprint& other) const {
+int64_t TraceFingerprint::similarity(const TraceFingerprint& other) const {
   constexpr int64_t kWhole = 1 << 24;
   const auto [shorter, longer] = std::minmax({std::ssize(ops_), std::ssize(other.ops_)});
   const auto [head, tail] = overlap(other);
@@ -95,7 +83,7 @@ Difference TraceFingerprint::other_ops(const TraceFingerprint& older, Overlap sa
       return {contrast(op.signature, old.signature), op.site};
     }
   }
-  // Ops have been put in or left out. Among like ones, only their lines can tell where.
+  // Ops have been put in or left out. Among equal ones, only their lines can tell where.
   size_t first = std::min(same.head, shorter - same.tail);
   const auto same_line = [&](size_t i) {
     return older.ops_[i].site == nullptr || ops_[i].site == older.ops_[i].site;
@@ -121,4 +109,4 @@ Difference TraceFingerprint::other_numbers(const TraceFingerprint& older) const 
   return {"its tensors lie elsewhere in their storages"};
 }
 
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "runtime/trace/trace.h"
-#include "support/host.h"
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 
 struct Difference {
   std::string text;
@@ -12,21 +11,17 @@ struct Difference {
   int64_t nearest = 0;         // the number of the other program; 0 if none is alike
 };
 
-// As in "f32[4,8], f32[8] -> f32[4,8]".
-std::string describe_operands(const Signature& signature);
-
 class TraceFingerprint {
  public:
-  TraceFingerprint() = default;
-  explicit TraceFingerprint(const Trace& trace);
+  explicit TraceFingerprint(const runtime::Trace& trace);
 
   // Greater for a closer match, and 0 if the two are hardly the same piece of code.
-  int64_t likeness(const TraceFingerprint& other) const;
+  int64_t similarity(const TraceFingerprint& other) const;
   Difference difference_from(const TraceFingerprint& older) const;
 
  private:
   struct Op {
-    std::weak_ptr<const Signature> signature;  // a collective's must not outlive its group
+    std::weak_ptr<const runtime::Signature> signature;  // a collective's must not outlive its group
     const Site* site;
     uint64_t form;
     uint32_t wiring;
@@ -44,4 +39,4 @@ class TraceFingerprint {
   const Site* cut_ = nullptr;
 };
 
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

@@ -1,62 +1,45 @@
 #include "diagnostics/journal.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <chrono>
 
 #include "support/locks.h"
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 namespace {
 
 // A loop that compiles for ever must not fill the memory with graphs.
 constexpr size_t kMostGraphOps = 1 << 18;
 
-struct Shelf {
-  std::mutex& mutex = mutex_of(Rank::Journals);
-  std::vector<Journal*> open;
-};
-
-Shelf& shelf() {
-  static auto* const instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&shelf()); });
-    return new Shelf();
-  }();
-  return *instance;
-}
-
-thread_local int64_t enclosed = 0;
+// A forked child's work is no part of its parent's journals.
+std::vector<Journal*>& open_journals = *new std::vector<Journal*>();
+[[maybe_unused]] const bool kRegistered = after_fork_in_child([] { open_journals.clear(); });
 
 }  // namespace
 
-int64_t now() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 Journal::Journal(Level level, size_t most_spans)
     : time{now(), 0}, level_(level), most_spans_(most_spans) {
-  const std::lock_guard lock(shelf().mutex);
-  shelf().open.push_back(this);
+  const std::lock_guard lock(mutex_of(Rank::Journals));
+  open_journals.push_back(this);
   update_level();
 }
 
 void Journal::close() {
-  const std::lock_guard lock(shelf().mutex);
-  if (std::erase(shelf().open, this) > 0) time.end = now();
+  const std::lock_guard lock(mutex_of(Rank::Journals));
+  if (std::erase(open_journals, this) > 0) time.end = now();
   update_level();
 }
 
 void Journal::update_level() {
   Level level = Level::Off;
-  for (const Journal* journal : shelf().open) level = std::max(level, journal->level_);
+  for (const Journal* journal : open_journals) level = std::max(level, journal->level_);
   highest_ = level;
 }
 
-void Journal::note(const Topic& topic, Interval time, int64_t ops,
-                   const std::function<void(Entry&)>& describe) {
-  const std::lock_guard lock(shelf().mutex);
-  for (Journal* journal : shelf().open) {
+void Journal::add(const Topic& topic, Interval time, int64_t ops,
+                  const std::function<void(Entry&)>& describe) {
+  if (!wants(Level::Kernels)) return;
+  const std::lock_guard lock(mutex_of(Rank::Journals));
+  for (Journal* journal : open_journals) {
     if (journal->level_ == Level::Kernels && topic.activity < Activity::Run) continue;
     std::vector<Entry>& entries = journal->entries;
     const auto [position, is_new] = journal->positions_.try_emplace(topic, entries.size());
@@ -74,18 +57,4 @@ void Journal::note(const Topic& topic, Interval time, int64_t ops,
   }
 }
 
-void Timed::exclude(int64_t nanoseconds) { enclosed += nanoseconds; }
-
-void Timed::begin() {
-  enclosed_before_ = enclosed;
-  begin_ = now();
-}
-
-void Timed::end() const {
-  const int64_t end = now(), others = enclosed - enclosed_before_;
-  enclosed = enclosed_before_ + end - begin_;
-  Journal::note({activity_, std::string(text_), site_},
-                {begin_, activity_ == Activity::Record ? end - others : end});
-}
-
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

@@ -1,6 +1,6 @@
-// An account of what the engine does, kept for `tarry.explain()` and for PyTorch's profiler.
+// A log of what the engine does, kept for `tarry.explain()` and for PyTorch's profiler.
 //
-// Like events add up in one entry, so the account of a long run is no longer than that of a step.
+// Repeated events add up in one entry, so the journal of a long run is as short as that of a step.
 // Unless a journal is open, each place that could write to one costs a relaxed load.
 #pragma once
 
@@ -10,18 +10,11 @@
 #include <map>
 #include <vector>
 
-#include "support/host.h"
+#include "runtime/exec/instrumentation.h"
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 
-enum class Activity : uint8_t { Record, Cut, Wait, Call, Compile, Bind, Run, Kernel };
-
-// Nanoseconds on the steady clock.
-int64_t now();
-
-struct Interval {
-  int64_t begin, end;
-};
+using runtime::Activity;
 
 // Events with equal topics share an entry.
 struct Topic {
@@ -45,8 +38,11 @@ struct Entry {
   Topic topic;
   int64_t count = 0, nanoseconds = 0, ops = 0;  // summed over the events
   // Of the first event:
-  std::string detail = {};        // a kernel's loops, or how a compiled program differs
-  const Site* origin = nullptr;   // where it differs
+  runtime::Cause::Kind cause = {};
+  bool is_call = false;  // a kernel that is an external call
+  // A kernel's loops, how a compiled program differs, or why a call's lowering declined.
+  std::string detail = {};
+  const Site* origin = nullptr;   // where the program differs
   int64_t nearest = 0;            // the program that it differs from
   std::vector<Op> graph = {};     // of a run
   std::vector<int> members = {};  // a kernel's ops, in the graph of its run
@@ -69,8 +65,8 @@ class Journal {
 
   static bool wants(Level level) { return highest_.load(std::memory_order_relaxed) >= level; }
   // Writes to all open journals. `describe` completes an entry that is new.
-  static void note(const Topic& topic, Interval time, int64_t ops = 0,
-                   const std::function<void(Entry&)>& describe = nullptr);
+  static void add(const Topic& topic, Interval time, int64_t ops = 0,
+                  const std::function<void(Entry&)>& describe = nullptr);
 
   Interval time;
   std::vector<Entry> entries;
@@ -85,30 +81,4 @@ class Journal {
   std::map<Topic, int> positions_;
 };
 
-// Notes its lifetime. That of recording excludes the others that it encloses.
-class Timed {
- public:
-  explicit Timed(Activity activity, std::string_view text = {}, const Site* site = nullptr)
-      : activity_(activity), text_(text), site_(site) {
-    if (Journal::wants(Journal::Level::Everything)) begin();
-  }
-  ~Timed() {
-    if (begin_ != 0) end();
-  }
-  Timed(const Timed&) = delete;
-  Timed& operator=(const Timed&) = delete;
-
-  // For the cost of looking on, which is no part of what is timed.
-  static void exclude(int64_t nanoseconds);
-
- private:
-  void begin();
-  void end() const;
-
-  Activity activity_;
-  std::string_view text_;
-  const Site* site_;
-  int64_t begin_ = 0, enclosed_before_ = 0;
-};
-
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

@@ -4,7 +4,7 @@
 
 #include "support/stats.h"
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 namespace {
 
 using namespace std::chrono_literals;
@@ -34,4 +34,4 @@ Progress::Progress(size_t ops, int descriptor, std::chrono::milliseconds delay) 
   display_ = std::async(std::launch::async | std::launch::deferred, show, over_.get_future());
 }
 
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

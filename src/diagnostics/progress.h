@@ -6,7 +6,7 @@
 #include <chrono>
 #include <future>
 
-namespace tarry::runtime {
+namespace tarry::diagnostics {
 
 class Progress {
  public:
@@ -21,4 +21,4 @@ class Progress {
   std::future<void> display_;  // its destructor waits for the line to be erased
 };
 
-}  // namespace tarry::runtime
+}  // namespace tarry::diagnostics

@@ -28,7 +28,7 @@ struct Host {
   int (*thread_count)() = [] { return 1; };
   // Whether the caller's ops are part of neither a backward pass nor a forward pass for one.
   bool (*is_inferring)() = [] { return false; };
-  // These two take the interpreter's lock: not for the worker, nor while the engine's is held.
+  // These two take the interpreter's lock: not for the worker, nor under the runtime's.
   const Site* (*caller)() = []() -> const Site* { return nullptr; };
   void (*warn)(const Site& site, const std::string& message) = [](const auto&, const auto&) {};
 };

@@ -1,5 +1,5 @@
-// The process's locks. One handler takes them all before a fork, so that the child finds none held
-// by a thread that it does not have, and nothing half changed.
+// The process's locks, and its one fork handler. The handler takes all the locks, so that the child
+// finds none held by a thread that it does not have, and nothing half changed.
 #pragma once
 
 #include <cstdint>
@@ -7,26 +7,33 @@
 
 namespace tarry {
 
-// A thread that holds one of these may take only those below it.
+// A thread that holds one of these may take only those that follow it.
 enum class Rank : uint8_t {
-  Queue,  // with the threads' traces
+  Runtime,  // recorders, streams and executors
   Generators,
   Signatures,
+  Channels,
   PackedWeights,
-  Residence,
+  PluginAllocations,
   PinnedBlocks,
+  CompileHistory,
   Journals,
   DeviceAllocator,
   PinnedAllocator,
+  TargetMachines,
   Stats,
   Settings,
   Count
 };
 
+using Lock = std::unique_lock<std::mutex>;
+
 std::mutex& mutex_of(Rank rank);
 
-// `settle` is called before a fork with the queue's lock held, which it may let go of for a while.
-// `restart` is called in the child.
-void on_fork(void (*settle)(std::unique_lock<std::mutex>& queue), void (*restart)());
+// Before a fork, `drain` runs with the runtime's lock held, which it may release for a while. Then
+// the other hooks run. These functions return true, so that they can initialise a static.
+bool drain_before_fork(void (*drain)(Lock& runtime));
+bool before_fork(void (*hook)());
+bool after_fork_in_child(void (*hook)());
 
 }  // namespace tarry

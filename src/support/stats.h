@@ -65,18 +65,26 @@ inline Stats& stats() {
   return *instance;
 }
 
-// Adds its lifetime to a total.
+// Nanoseconds on the steady clock.
+inline int64_t now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+struct Interval {
+  int64_t begin, end;
+};
+
+// Adds its lifetime to a total of seconds.
 class Stopwatch {
  public:
   explicit Stopwatch(std::atomic<double>& total) : total_(total) {}
-  ~Stopwatch() { total_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
+  ~Stopwatch() { total_ += 1e-9 * static_cast<double>(now() - start_); }
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
 
  private:
-  using Clock = std::chrono::steady_clock;
   std::atomic<double>& total_;
-  Clock::time_point start_ = Clock::now();
+  int64_t start_ = now();
 };
 
 }  // namespace tarry

@@ -10,7 +10,7 @@ namespace tarry::test {
 namespace {
 
 using namespace std::chrono_literals;
-using runtime::Progress;
+using diagnostics::Progress;
 
 std::string read_until(int descriptor, std::string_view end) {
   std::string text;

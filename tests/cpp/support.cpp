@@ -1,11 +1,11 @@
 #include "support.h"
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "backends/cpu/backend.h"
+#include "backends/cpu/device.h"
 #include "ir/element.h"
-#include "runtime/hardware.h"
+#include "runtime/exec/execution.h"
 #include "support/settings.h"
 
 namespace tarry::test {
@@ -50,29 +50,43 @@ Buffers interpreted(const ir::Graph& graph, Buffers buffers, const Words& scalar
   return buffers;
 }
 
-std::unique_ptr<runtime::Executable> compile(ir::Graph& graph) {
+runtime::Device& device() {
   settings().cache_dir.set("");
-  return (runtime::hardware() ? runtime::chosen_backend() : cpu::backend())
-      .compile(graph, kThreads);
+  if (runtime::devices().empty()) runtime::choose_devices({&cpu::device()});
+  return *runtime::devices()[0];
+}
+
+runtime::BufferRef upload(const ir::Bytes& bytes) {
+  runtime::BufferRef buffer(new runtime::Buffer(std::ssize(bytes), device()));
+  std::ranges::copy(bytes, device().map(*buffer, runtime::MapMode::Upload));
+  buffer->defined = true;
+  return buffer;
+}
+
+ir::Bytes download(runtime::Buffer& buffer) {
+  const char* data = device().map(buffer, runtime::MapMode::Read);
+  return {data, data + buffer.bytes};
+}
+
+std::unique_ptr<runtime::Executable> compile(ir::Graph& graph) {
+  return device().compile(graph, kThreads);
 }
 
 Buffers run(const runtime::Executable& executable, const Words& replayed, Buffers buffers,
             const Words& scalars) {
-  runtime::Trace trace;
-  trace.scalars = scalars;
-  for (const ir::Bytes& bytes : buffers) {
-    runtime::BufferRef buffer(new runtime::Buffer(std::ssize(bytes)));
-    buffer->memory = runtime::device_allocator().allocate(bytes.size());
-    std::memcpy(buffer->memory.data(), bytes.data(), bytes.size());
-    trace.slots.push_back({.buffer = std::move(buffer), .defined = true, .held = true});
-  }
-  runtime::ErrorPropagation propagation(trace);
-  executable.bind(replayed, kThreads)->run(trace, propagation, runtime::Signals());
-  EXPECT_FALSE(propagation.any());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    runtime::bring_to_host(*trace.slots[i].buffer, false);
-    std::memcpy(buffers[i].data(), trace.slots[i].buffer->memory.data(), buffers[i].size());
-  }
+  std::vector<runtime::BufferRef> references;
+  runtime::Arguments arguments{{}, scalars};
+  for (const ir::Bytes& bytes : buffers)
+    arguments.buffers.push_back(references.emplace_back(upload(bytes)).get());
+  const auto program = std::make_shared<runtime::Program>();
+  program->dependences.slots.resize(buffers.size());
+  const runtime::BoundProgram bound{program, executable.bind(replayed, kThreads), kThreads};
+  runtime::ErrorPropagation propagation(arguments.buffers, []() -> runtime::Dependences {
+    throw std::runtime_error("a check has failed");
+  });
+  runtime::Execution execution{bound, arguments, propagation};
+  bound.binding->run(execution);
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = download(*references[i]);
   return buffers;
 }
 

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "ir/interpret.h"
-#include "runtime/backend.h"
+#include "runtime/exec/device.h"
 
 namespace tarry::test {
 
@@ -33,7 +33,10 @@ std::vector<double> to_values(ir::DType dtype, const ir::Bytes& bytes);
 ir::Bytes whole_numbers(ir::DType dtype, int64_t count, Random& random);
 
 Buffers interpreted(const ir::Graph& graph, Buffers buffers, const Words& scalars = {});
-// These two use the chosen hardware, or else the CPU.
+// The first of the chosen devices. If none has been chosen, it chooses the CPU.
+runtime::Device& device();
+runtime::BufferRef upload(const ir::Bytes& bytes);
+ir::Bytes download(runtime::Buffer& buffer);
 std::unique_ptr<runtime::Executable> compile(ir::Graph& graph);
 Buffers run(const runtime::Executable& executable, const Words& replayed, Buffers buffers,
             const Words& scalars = {});

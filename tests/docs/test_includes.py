@@ -4,19 +4,24 @@ import pytest
 
 from tools.check_includes import find_faults
 
-HEADERS = ["ir/a.h", "runtime/a.h", "backends/cpu/a.h", "backends/pjrt/a.h", "torch/a.h"]
+FOLDERS = "ir runtime runtime/exec runtime/record diagnostics backends/cpu torch/device"
+HEADERS = [f"{folder}/a.h" for folder in FOLDERS.split()]
 
 
 @pytest.mark.parametrize(
     ("file", "include", "fault"),
     [
-        ("runtime/b.cpp", '"ir/a.h"', None),
-        ("torch/b.cpp", "<ATen/Tensor.h>", None),
-        ("ir/b.h", '"runtime/a.h"', "ir/ lies below runtime/"),
-        ("backends/cpu/b.cpp", "<torch/a.h>", "backends/ lies below torch/"),
+        ("runtime/record/b.cpp", '"runtime/exec/a.h"', None),
+        ("torch/device/b.cpp", "<ATen/Tensor.h>", None),
+        ("ir/b.h", '"runtime/exec/a.h"', "ir/ lies below runtime/exec/"),
+        ("runtime/exec/b.h", '"runtime/record/a.h"', "runtime/exec/ lies below runtime/record/"),
+        ("runtime/record/b.h", '"diagnostics/a.h"', "lies below diagnostics/"),
+        ("backends/cpu/b.cpp", "<torch/device/a.h>", "backends/cpu/ lies below torch/device/"),
         ("ir/b.cpp", '"../runtime/a.h"', "by its path from src/"),
-        ("backends/pjrt/b.cpp", '"backends/cpu/a.h"', "do not know of each other"),
-        ("runtime/b.cpp", "<torch/library.h>", "only torch/ and bindings/"),
+        ("bindings/b.cpp", '"runtime/a.h"', "runtime/ has no place"),
+        ("backends/pjrt/b.cpp", '"backends/cpu/a.h"', "must not know of backends/cpu/"),
+        ("torch/ops/b.cpp", '"runtime/exec/a.h"', "must not know of runtime/exec/"),
+        ("runtime/exec/b.cpp", "<torch/library.h>", "only torch/ and bindings/"),
         ("backends/cpu/b.cpp", "<llvm/Pass.h>", "only backends/cpu/codegen/jit.cpp"),
     ],
 )

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "backends/pjrt/backend.h"
+#include "backends/pjrt/device.h"
 #include "backends/pjrt/options.h"
 #include "ir/expr.h"
 #include "random_graph.h"
@@ -102,7 +102,7 @@ int main(int count, char** words) {
     if (count < 2) throw std::invalid_argument("usage: pjrt-driver LIBRARY [TYPE:NAME=VALUE...]");
     const auto options = tarry::pjrt::from_words({words + 2, words + count});
     const tarry::pjrt::Connection connection = tarry::pjrt::connect(words[1], options);
-    tarry::runtime::choose_hardware(connection.hardware);
+    tarry::runtime::choose_devices(connection.devices);
     std::cout << "Running on " << connection.device_kind << '\n';
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

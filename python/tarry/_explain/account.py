@@ -20,6 +20,13 @@ class Activity(enum.IntEnum):
     KERNEL = 7
 
 
+class Cause(enum.IntEnum):
+    OTHER = 0
+    HOST_READ = 1
+    OP_NEEDS_VALUES = 2
+    PENDING_LIMIT = 3
+
+
 class Op(NamedTuple):
     name: str
     operands: str
@@ -37,6 +44,8 @@ class Entry:
     count: int = 0
     seconds: float = 0
     ops: int = 0
+    cause: Cause = Cause.OTHER
+    is_call: bool = False
     detail: str = ""
     origin: Site | None = None
     nearest: int = 0
@@ -53,7 +62,8 @@ class Span(NamedTuple):
 class Stop(NamedTuple):
     """A place where the step was cut, or Python had to wait, or both."""
 
-    cause: str
+    cause: Cause
+    text: str
     site: Site | None
     cuts: int
     ops: int
@@ -72,7 +82,8 @@ def _read_entry(fields: dict[str, Any]) -> Entry:
         for name, operands, site, inputs in fields["graph"]
     ]
     sites = {name: _read_site(fields[name]) for name in ("site", "origin")}
-    return Entry(**{**fields, **sites, "activity": Activity(fields["activity"]), "graph": graph})
+    kinds = {"activity": Activity(fields["activity"]), "cause": Cause(fields["cause"])}
+    return Entry(**{**fields, **sites, **kinds, "graph": graph})
 
 
 class Account:
@@ -108,9 +119,9 @@ class Account:
         )
         none = Entry(Activity.CUT, "", None)
         stops = []
-        for cause, site in cuts | waits:
-            cut, wait = cuts.get((cause, site), none), waits.get((cause, site), none)
-            stops.append(Stop(cause, site, cut.count, cut.ops, wait.count, wait.seconds))
+        for key, entry in (cuts | waits).items():
+            cut, wait = cuts.get(key, none), waits.get(key, none)
+            stops.append(Stop(entry.cause, *key, cut.count, cut.ops, wait.count, wait.seconds))
         return sorted(stops, key=lambda stop: (-stop.cuts, -stop.waits))
 
     def aten_calls(self) -> list[Entry]:
@@ -118,7 +129,7 @@ class Account:
         calls = {(call.text, call.site): replace(call) for call in self.of(Activity.CALL)}
         for run in self.of(Activity.RUN):
             for kernel in self.kernels_of(run):
-                if run.graph and len(kernel.members) == 1 and kernel.detail.startswith("call"):
+                if run.graph and len(kernel.members) == 1 and kernel.is_call:
                     op = run.graph[kernel.members[0]]
                     if call := calls.get((op.name, op.site)):
                         call.seconds += kernel.seconds

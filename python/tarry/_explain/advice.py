@@ -4,13 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tarry._explain.account import Account, Activity, Entry
+from tarry._explain.account import Account, Activity, Cause, Entry
 from tarry._explain.words import counted, duration
-from tarry._native import native
 from tarry._sites import Site
 
 _MOST = 5
-_HABIT = 3  # what happens less often is no part of a loop
+_LEAST_REPEATS = 3  # what happens less often is no part of a loop
+_REMEDIES = {
+    Cause.OP_NEEDS_VALUES: (
+        "Its results' sizes, or the op itself, need the values. Prefer a form with fixed "
+        "sizes, such as torch.where in place of a boolean index."
+    ),
+    Cause.HOST_READ: (
+        "Keep the value on the device, with torch.where in place of `if`. To log it, use "
+        "tarry.after_step, or read it only every so many steps."
+    ),
+    Cause.PENDING_LIMIT: "End each step with tarry.sync().",
+}
 
 
 class Advice(NamedTuple):
@@ -25,42 +35,27 @@ def advise(account: Account) -> list[Advice]:
     return sorted(found, key=lambda advice: -advice.gain)[:_MOST]
 
 
-def _remedy_for(cause: str) -> str | None:
-    if cause.endswith("has to run at once"):
-        return (
-            "Its results' sizes, or the op itself, need the values. Prefer a form with fixed "
-            "sizes, such as torch.where in place of a boolean index."
-        )
-    if cause.startswith(("a read", "a copy to the CPU")):
-        return (
-            "Keep the value on the device, with torch.where in place of `if`. To log it, use "
-            "tarry.after_step, or read it only every so many steps."
-        )
-    if cause.startswith("the limit"):
-        return "End each step with tarry.sync()."
-    return None
-
-
 def _stalls(account: Account) -> Iterator[Advice]:
     stops = account.stops()
     cuts = sum(stop.cuts for stop in stops)
     for stop in stops:
-        remedy = _remedy_for(stop.cause)
-        if remedy is None or max(stop.cuts, stop.waits) < _HABIT:
+        remedy = _REMEDIES.get(stop.cause)
+        if remedy is None or max(stop.cuts, stop.waits) < _LEAST_REPEATS:
             continue
         did = f"cuts the step {counted(stop.cuts, 'time')} and " if stop.cuts else ""
-        finding = f"{stop.cause}: it {did}keeps Python waiting for {duration(stop.seconds)}."
+        finding = f"{stop.text}: it {did}keeps Python waiting for {duration(stop.seconds)}."
         # The programs have to run anyway. What is lost is the recording that could overlap them.
         share = max(stop.cuts, stop.waits / 2) / max(cuts, 1)
         yield Advice(share * account.time(Activity.RECORD), stop.site, finding, remedy)
 
 
 def _aten_calls(account: Account) -> Iterator[Advice]:
-    lowered = native.lowered_op_counts()
     for call in account.aten_calls():
-        if call.count < _HABIT and call.seconds < account.time(Activity.RUN) / 10:
+        if call.count < _LEAST_REPEATS and call.seconds < account.time(Activity.RUN) / 10:
             continue
-        lack = "no lowering for these arguments" if call.text in lowered else "no lowering"
+        lack = (
+            f"no lowering for these arguments, as {call.detail}" if call.detail else "no lowering"
+        )
         yield Advice(
             call.seconds,
             call.site,
@@ -76,7 +71,7 @@ def _recompiles(account: Account) -> Iterator[Advice]:
         if entry.nearest:
             by_cut[entry.site].append(entry)
     for cut, compiles in by_cut.items():
-        if len(compiles) < _HABIT:
+        if len(compiles) < _LEAST_REPEATS:
             continue
         origin = Counter(entry.origin for entry in reversed(compiles)).most_common(1)[0][0]
         latest = [entry for entry in compiles if entry.origin == origin][-1]

@@ -36,7 +36,10 @@ def tables(account: Account) -> list[Table]:
         Table(
             "ATen calls",
             ["calls", "time"],
-            [_timed(call, call.text) for call in account.aten_calls()],
+            [
+                _timed(c, f"{c.text}: {c.detail}" if c.detail else c.text)
+                for c in account.aten_calls()
+            ],
         ),
         Table(
             "Kernels",
@@ -64,7 +67,7 @@ def _times(account: Account) -> list[Row]:
 
 def _cuts(account: Account) -> list[Row]:
     return [
-        Row([f"{stop.cuts:,}", f"{stop.ops:,}", duration(stop.seconds)], stop.cause, stop.site)
+        Row([f"{stop.cuts:,}", f"{stop.ops:,}", duration(stop.seconds)], stop.text, stop.site)
         for stop in account.stops()
     ]
 

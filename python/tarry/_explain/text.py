@@ -42,7 +42,7 @@ def _table(table: Table) -> Iterator[str]:
         yield columns(table.headings).rstrip()
     for figures, text, site in table.rows[:_MOST_ROWS]:
         yield columns(figures) + clip(
-            printable(text), 2 * _WIDTH if table.title == "Compiles" else 76
+            printable(text), 2 * _WIDTH if table.title in ("Compiles", "ATen calls") else 76
         )
         yield from (columns([""] * len(figures)) + "  " + line for line in _quote(site))
     if len(table.rows) > _MOST_ROWS:

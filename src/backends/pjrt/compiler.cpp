@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "diagnostics/journal.h"
-#include "diagnostics/progress.h"
+#include "runtime/exec/executor.h"
 #include "support/disk_cache.h"
 #include "support/fault_injection.h"
 #include "support/settings.h"
@@ -27,17 +26,19 @@ void attempt(const auto& action) {
 }  // namespace
 
 std::shared_ptr<const Loaded> Compiler::executable_for(const std::string& text) {
-  if (const auto* known = loaded_.find(text)) return *known;
-  if (dumps(kDumpKernels)) std::cerr << text;
-  return loaded_.insert(text, std::make_shared<Loaded>(load_or_compile(text)),
-                        std::ssize(text) + kLeastCost, kMostTextBytes);
+  const auto program = std::make_shared<Loaded>();
+  do {
+    if (const auto* known = loaded_.find(text)) return *known;
+  } while (!runtime::Executor::compile_off_stream([&] { *program = load_or_compile(text); }));
+  return loaded_.insert(text, program, std::ssize(text) + kLeastCost, kMostTextBytes);
 }
 
 Loaded Compiler::load_or_compile(const std::string& text) const {
+  if (dumps(kDumpKernels)) std::cerr << text;
   const Stopwatch watch(stats().compile_seconds);
   const runtime::Timed timed(runtime::Activity::Compile,
                              "by the plugin, one for each set of sizes");
-  const runtime::Progress progress(std::ranges::count(text, '\n'));
+  const auto compiling = runtime::listener().on_compile(std::ranges::count(text, '\n'));
   const DiskCache disk;
   const std::string key = client_.identity() + text;
   Loaded program;

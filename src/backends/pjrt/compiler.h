@@ -6,7 +6,7 @@
 
 namespace tarry::pjrt {
 
-// For one thread at a time.
+// Only the launch that has the device may use it. It gives the device up while the plugin compiles.
 class Compiler {
  public:
   explicit Compiler(const Client& client) : client_(client) {}

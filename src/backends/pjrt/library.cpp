@@ -1,12 +1,12 @@
 #include "backends/pjrt/library.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <cstring>
 
 #include "runtime/memory/allocator.h"
+#include "support/locks.h"
 
 namespace tarry::pjrt {
 namespace {
@@ -53,7 +53,7 @@ Library::Library(std::string path) : path_(std::move(path)) {
         " of the PJRT C API, and Tarry needs " + version(PJRT_API_MAJOR, kOldestMinorVersion) +
         " or a later " + std::to_string(PJRT_API_MAJOR) + ".x");
   }
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  [[maybe_unused]] static const bool registered = after_fork_in_child([] { forked = true; });
   TARRY_PJRT(*this, Plugin_Initialize);
 }
 

@@ -2,34 +2,63 @@
 
 #include <cstring>
 
-#include "runtime/hardware.h"
-
 namespace tarry::pjrt {
 namespace {
 
 using runtime::Buffer;
 
-struct Resident : runtime::Remote {
-  Resident(const Client& client, Array array, ir::DType dtype, int64_t count, int device)
+// Its bytes count as in use on its device.
+struct DeviceArray {
+  DeviceArray(const Client& client, runtime::Allocator& allocator, Array array, ir::DType dtype,
+              int64_t count)
       : client(client),
+        allocator(allocator),
         array(std::move(array)),
         dtype(dtype),
-        bytes(count * ir::size_of(dtype)),
-        device(device) {
-    runtime::device_allocator().count_remote(bytes);
+        bytes(count * ir::size_of(dtype)) {
+    allocator.count_external(bytes);
   }
-  ~Resident() override { runtime::device_allocator().count_remote(-bytes); }
-
-  void download(char* to) const override { client.download(array.get(), to, bytes); }
+  ~DeviceArray() { allocator.count_external(-bytes); }
 
   const Client& client;
+  runtime::Allocator& allocator;
   const Array array;
   const ir::DType dtype;
   const int64_t bytes;
-  const int device;
 };
 
+// Guarded by `Rank::PluginAllocations`, as the host may map a buffer that a program is uploading.
+struct Allocation : runtime::Allocation {
+  char* download(int64_t bytes) {
+    if (!on_host) on_host = runtime::pinned_allocator().allocate(bytes);
+    // It may write as far as the next multiple of 8 bytes, for which a block has room.
+    if (on_device && !is_mirrored)
+      on_device->client.download(on_device->array.get(), on_host.data(), on_device->bytes);
+    return on_host.data();
+  }
+
+  std::optional<DeviceArray> on_device;  // if there is none, the contents are in `on_host`
+  runtime::Block on_host;
+  bool is_mirrored = false;  // the two have the same contents
+  bool is_mapped = false;    // the host has the address of `on_host`, so that must stay
+};
+
+Allocation& allocation_of(Buffer& buffer) {
+  if (!buffer.allocation) buffer.allocation = std::make_unique<Allocation>();
+  return static_cast<Allocation&>(*buffer.allocation);
+}
+
 }  // namespace
+
+char* map_on_host(Buffer& buffer, runtime::MapMode mode) {
+  const std::lock_guard lock(mutex_of(Rank::PluginAllocations));
+  Allocation& own = allocation_of(buffer);
+  char* const data = own.download(buffer.bytes);
+  own.is_mirrored = true;
+  own.is_mapped = own.is_mapped || mode != runtime::MapMode::Upload;
+  if (mode != runtime::MapMode::Read) own.on_device.reset();
+  return data;
+}
 
 Transfers::~Transfers() {
   for (const Upload& upload : uploads_) {
@@ -40,23 +69,20 @@ Transfers::~Transfers() {
   }
 }
 
-PJRT_Buffer* Transfers::resident(Buffer& buffer, ir::DType dtype, int64_t count) {
-  const std::lock_guard lock(mutex_of(Rank::Residence));
-  const auto* old = static_cast<const Resident*>(buffer.remote.get());
-  if (old != nullptr && old->dtype == dtype && old->device == device_) return old->array.get();
-  Array array =
-      old == nullptr && !buffer.memory ? client_.allocate(dtype, count, device_) : nullptr;
+PJRT_Buffer* Transfers::array_of(Buffer& buffer, ir::DType dtype, int64_t count) {
+  const std::lock_guard lock(mutex_of(Rank::PluginAllocations));
+  Allocation& own = allocation_of(buffer);
+  if (own.on_device && own.on_device->dtype == dtype) return own.on_device->array.get();
+  Array array = !own.on_device && !own.on_host ? client_.allocate(dtype, count, device_) : nullptr;
   if (!array) {
-    if (!buffer.memory) buffer.memory = runtime::pinned_allocator().allocate(buffer.bytes);
-    if (old != nullptr && !buffer.mirrored) old->download(buffer.memory.data());
+    const char* const contents = own.download(buffer.bytes);
     Upload& upload = uploads_.emplace_back();
-    std::tie(array, upload.done) = client_.upload(buffer.memory.data(), dtype, count, device_);
-    if (!buffer.lent) upload.staging = std::move(buffer.memory);
+    std::tie(array, upload.done) = client_.upload(contents, dtype, count, device_);
+    if (!own.is_mapped) upload.staging = std::move(own.on_host);
   }
-  PJRT_Buffer* handle = array.get();
-  buffer.remote = std::make_unique<Resident>(client_, std::move(array), dtype, count, device_);
-  buffer.mirrored = buffer.lent;
-  return handle;
+  own.is_mirrored = own.is_mapped;
+  return own.on_device.emplace(client_, buffer.device.allocator, std::move(array), dtype, count)
+      .array.get();
 }
 
 PJRT_Buffer* Transfers::temporary(std::span<const int64_t> words, ir::DType dtype) {
@@ -68,11 +94,11 @@ PJRT_Buffer* Transfers::temporary(std::span<const int64_t> words, ir::DType dtyp
 }
 
 void Transfers::adopt(Buffer& buffer, Array array, ir::DType dtype, int64_t count) const {
-  const std::lock_guard lock(mutex_of(Rank::Residence));
-  buffer.remote.reset();  // first, so that the peak does not count a donated array twice
-  buffer.remote = std::make_unique<Resident>(client_, std::move(array), dtype, count, device_);
-  buffer.mirrored = false;
-  if (!buffer.lent) buffer.memory = {};
+  const std::lock_guard lock(mutex_of(Rank::PluginAllocations));
+  Allocation& own = allocation_of(buffer);
+  own.on_device.emplace(client_, buffer.device.allocator, std::move(array), dtype, count);
+  own.is_mirrored = false;
+  if (!own.is_mapped) own.on_host = {};
 }
 
 }  // namespace tarry::pjrt

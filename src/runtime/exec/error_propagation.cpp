@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/exec/effect.h"
-
 namespace tarry::runtime {
 namespace {
 
@@ -13,18 +11,27 @@ FailurePtr whole(const FailurePtr& failure) { return failure->launch ? failure->
 
 }  // namespace
 
-ErrorPropagation::ErrorPropagation(const Trace& launched) : trace_(launched) {
-  const auto is_clean = [](const Slot& slot) { return slot.buffer->status.is_clean(); };
-  if (!std::ranges::all_of(trace_.slots, is_clean)) propagate();
+ErrorPropagation::ErrorPropagation(std::vector<Buffer*> buffers,
+                                   std::function<Dependences()> describe, uint64_t raises_before)
+    : buffers_(std::move(buffers)), describe_(std::move(describe)), raises_before_(raises_before) {
+  if (std::ranges::all_of(buffers_, &Status::is_clean, &Buffer::status)) return;
+  dependences_ = describe_();
+  propagate();
 }
 
-void ErrorPropagation::fail(std::span<const Record> records, const std::exception_ptr& error) {
-  if (std::ranges::all_of(records, [&](const Record& record) { return skips(record); })) return;
-  errors_.resize(trace_.records.size());
-  for (const Record& record : records) {
-    if (!errors_[record.position]) errors_[record.position] = error;
+void ErrorPropagation::fail(const std::vector<int>& ops, const std::exception_ptr& error) {
+  if (std::ranges::all_of(ops, [&](int op) { return skips(op); })) return;
+  if (!any()) dependences_ = describe_();
+  errors_.resize(dependences_.ops.size());
+  for (int op : ops) {
+    if (!errors_[op]) errors_[op] = error;
   }
   propagate();
+}
+
+Buffer* ErrorPropagation::gradient_to_restart(int op) const {
+  if (!any() || verdicts_[op] != Verdict::RestartsGradient) return nullptr;
+  return buffers_[dependences_.effects_of(dependences_.ops[op])[0].slot];
 }
 
 FailurePtr ErrorPropagation::make_failure(const std::exception_ptr& error) {
@@ -32,47 +39,45 @@ FailurePtr ErrorPropagation::make_failure(const std::exception_ptr& error) {
   return std::make_shared<Failure>(error, launch_);
 }
 
-FailurePtr ErrorPropagation::for_skipped_write(const Record& record, FailurePtr cause) {
+FailurePtr ErrorPropagation::for_skipped_write(const Dependences::Op& op, FailurePtr cause) {
   // The user has seen this error and gone on with its results. Training must not stop in silence.
-  if (cause->is_raised() && cause->raised_at() <= trace_.raises_before)
+  if (cause->is_raised() && cause->raised_at() <= raises_before_)
     cause = make_failure(cause->error);
   // Weights and gradients that missed a whole step are sound, so any one of its errors is enough.
-  return record.guard >= 0 || record.write_kind >= WriteKind::Gradient ? whole(cause) : cause;
+  return op.has_guard || op.write_kind >= WriteKind::Gradient ? whole(cause) : cause;
 }
 
 void ErrorPropagation::propagate() {
-  errors_.resize(trace_.records.size());
-  verdicts_.assign(trace_.records.size(), Verdict::Runs);
+  errors_.resize(dependences_.ops.size());
+  verdicts_.assign(dependences_.ops.size(), Verdict::Runs);
   statuses_.clear();
   launch_.reset();
-  for (const Slot& slot : trace_.slots)
-    statuses_.push_back(slot.buffer->status.is_clean() ? Status() : slot.buffer->status);
-  Effects all(trace_);
-  for (const Record& record : trace_.records) {
-    const std::span effects = all.next(record);
+  for (const Buffer* buffer : buffers_)
+    statuses_.push_back(buffer->status.is_clean() ? Status() : buffer->status);
+  for (size_t index = 0; index < verdicts_.size(); ++index) {
+    const Dependences::Op& op = dependences_.ops[index];
+    const std::span effects = dependences_.effects_of(op);
     FailurePtr cause, unraised;
     for (const Effect& effect : effects) {
       const Status& status = statuses_[effect.slot];
-      const bool stops =
-          record.signature->is_guard ? status.contents != Contents::Valid : status.is_poisoned();
+      const bool stops = op.is_guard ? status.contents != Contents::Valid : status.is_poisoned();
       if (stops && effect.depends() && !cause) cause = status.failure;
       if (!stops && (effect.reads || effect.depends()) && status.raises_when_read())
         unraised = status.failure;
     }
-    if (!cause && errors_[record.position]) cause = make_failure(errors_[record.position]);
-    if (cause) verdicts_[record.position] = Verdict::Skipped;
+    if (!cause && errors_[index]) cause = make_failure(errors_[index]);
+    if (cause) verdicts_[index] = Verdict::Skipped;
     for (const Effect& effect : effects) {
       Status& status = statuses_[effect.slot];
       if (!effect.writes || (cause && status.is_poisoned())) continue;
       if (cause && effect.poisons) {
         status = {cause, Contents::Poisoned};
       } else if (cause) {
-        FailurePtr failure = for_skipped_write(record, cause);
+        FailurePtr failure = for_skipped_write(op, cause);
         if (!status.raises_when_read()) status.failure = std::move(failure);
-        if (record.write_kind == WriteKind::FirstGradient) status.contents = Contents::NoGradient;
+        if (op.write_kind == WriteKind::FirstGradient) status.contents = Contents::NoGradient;
       } else if (effect.replaces || status.contents == Contents::Valid) {
-        if (status.is_poisoned() && effect.reads)
-          verdicts_[record.position] = Verdict::RestartsGradient;
+        if (status.is_poisoned() && effect.reads) verdicts_[index] = Verdict::RestartsGradient;
         status = {unraised};
       }
     }
@@ -80,9 +85,8 @@ void ErrorPropagation::propagate() {
 }
 
 FailurePtr ErrorPropagation::finish() {
-  for (size_t i = 0; i < trace_.slots.size(); ++i) {
-    const Slot& slot = trace_.slots[i];
-    if (slot.output()) slot.buffer->status = any() ? statuses_[i] : Status();
+  for (size_t i = 0; i < statuses_.size(); ++i) {
+    if (dependences_.slots[i].output) buffers_[i]->status = statuses_[i];
   }
   return launch_;
 }

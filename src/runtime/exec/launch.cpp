@@ -2,29 +2,42 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
+#include <numeric>
 
-#include "diagnostics/checker.h"
-#include "diagnostics/notes.h"
-#include "runtime/hardware.h"
+#include "runtime/exec/device.h"
+#include "runtime/exec/execution.h"
 #include "support/fault_injection.h"
-#include "support/settings.h"
-#include "support/stats.h"
 
 namespace tarry::runtime {
 namespace {
 
-void free_memory(Buffer& buffer) {
-  buffer.memory = {};
-  buffer.remote.reset();
-  buffer.derived.reset();
+std::vector<int> range(int begin, int end) {
+  std::vector<int> numbers(end - begin);
+  std::iota(numbers.begin(), numbers.end(), begin);
+  return numbers;
 }
 
-void fill_with_zeros(Buffer& buffer) {
-  if (is_remote()) bring_to_host(buffer, true);
-  if (!buffer.memory) buffer.memory = device_allocator().allocate(buffer.bytes);
-  std::memset(buffer.memory.data(), 0, buffer.bytes);
-  buffer.derived.reset();
+int op_count(const Execution& execution) {
+  return static_cast<int>(execution.bound.program->dependences.ops.size());
+}
+
+void prepare_to_run(const Execution& execution) {
+  faults::launch.check();
+  for (int op = 0; execution.has_failures() && op < op_count(execution); ++op) {
+    if (Buffer* gradient = execution.propagation.gradient_to_restart(execution.in_launch(op)))
+      std::memset(gradient->device.map(*gradient, MapMode::Write), 0, gradient->bytes);
+  }
+}
+
+void run_binding(Execution& execution) {
+  const Stopwatch watch(stats().run_seconds);
+  execution.bound.binding->run(execution);
+}
+
+bool skips_ops(const Execution& execution) {
+  return execution.has_failures() &&
+         std::ranges::any_of(range(0, op_count(execution)),
+                             [&](int op) { return execution.skips(op); });
 }
 
 // The position nearest to the middle at which no guarded group is divided, or -1.
@@ -35,21 +48,30 @@ int middle_of(std::span<const Record> records) {
     const bool divides = records[i].guard >= 0 && records[i].guard == records[i - 1].guard;
     if (!divides && (best < 0 || std::abs(2 * i - count) < std::abs(2 * best - count))) best = i;
   }
-  return best < 0 ? -1 : records[best].position;
+  return best;
 }
 
-class Launch {
+class TraceLaunch {
  public:
-  Launch(const Trace& trace, ProgramCache& programs, const Signals& signals)
-      : trace_(trace), programs_(programs), signals_(signals), propagation_(trace) {}
+  TraceLaunch(const Trace& trace, Stream& stream)
+      : trace_(trace),
+        stream_(stream),
+        propagation_(
+            trace.buffers(), [&trace] { return Dependences(trace); }, trace.raises_before) {}
 
   FailurePtr run() {
     const int count = static_cast<int>(trace_.records.size());
-    propagation_.any() ? run_range(0, count) : run_part(trace_, 0, count);
+    propagation_.any() ? run_range(0, count) : run_part(trace_, {0, count, range(0, count)});
     return propagation_.finish();
   }
 
  private:
+  // The records from `begin` to `end`, without those that are known to be skipped.
+  struct Part {
+    int begin, end;
+    std::vector<int> ops = {};
+    std::vector<int> unfinished_slots = {};  // those of its own that a later part writes
+  };
   struct Lifetime {
     int first = INT32_MAX, last = -1;  // the records that use the slot
     int index = -1;                    // in the part that is being made
@@ -57,131 +79,145 @@ class Launch {
 
   void run_range(int begin, int end) {
     if (lifetimes_.empty()) find_lifetimes();
-    const Trace part = select(begin, end);
-    if (!part.records.empty()) run_part(part, begin, end);
-    for (int position = begin; position < end; ++position) {
-      for (const Operand& operand : trace_.operands_of(trace_.records[position])) {
+    Part part{begin, end};
+    if (const Trace trace = select(part); !part.ops.empty()) run_part(trace, part);
+    for (int op = begin; op < end; ++op) {
+      for (const Operand& operand : trace_.operands_of(trace_.records[op])) {
         const Slot& slot = trace_.slots[operand.slot];
-        if (slot.temporary() && lifetimes_[operand.slot].last < end) free_memory(*slot.buffer);
+        if (slot.temporary() && lifetimes_[operand.slot].last < end) slot.buffer->allocation = {};
       }
     }
   }
 
-  // `part` has those of the records from `begin` to `end` that are not known to be skipped.
-  void run_part(const Trace& part, int begin, int end) {
+  void run_part(const Trace& trace, const Part& part) {
     std::vector<int> splits;
     std::optional<Allocator::Ceiling> ceiling;
     try {
-      if (signals_.cancelled) throw std::runtime_error("tarry: the program was cancelled at exit");
-      const BoundProgram bound = programs_.prepare(part);
-      for (int split : bound.splits) splits.push_back(part.records[split].position);
-      if (splits.empty()) run_program(part, bound);
+      Execution::check_cancelled();
+      const BoundProgram bound = stream_.device.programs.prepare(trace, splits);
+      if (splits.empty()) run_program(trace, part, bound);
     } catch (const OutOfMemory& error) {
-      if (const int middle = middle_of(part.records); middle >= 0 && error.harmless) {
-        for (const Slot& slot : part.slots) {
-          if (!slot.defined && slot.written()) free_memory(*slot.buffer);
+      if (const int middle = middle_of(trace.records); middle >= 0 && error.harmless) {
+        for (const Slot& slot : trace.slots) {
+          if (!slot.defined && slot.written()) slot.buffer->allocation = {};
         }
         splits = {middle};
-        ceiling.emplace(device_allocator());
+        ceiling.emplace(stream_.device.allocator);
       } else {
-        propagation_.fail(part.records, std::current_exception());
+        propagation_.fail(part.ops, std::current_exception());
       }
     } catch (...) {
-      propagation_.fail(part.records, std::current_exception());
+      propagation_.fail(part.ops, std::current_exception());
     }
-    if (splits.empty()) return finish_part(part);
-    splits.push_back(end);
-    for (int split : splits) run_range(std::exchange(begin, split), split);
+    if (splits.empty()) {
+      for (int op : propagation_.any() ? part.ops : std::span<const int>()) skip_if_due(op);
+      return;
+    }
+    int begin = part.begin;
+    for (int split : splits) run_range(std::exchange(begin, part.ops[split]), part.ops[split]);
+    run_range(begin, part.end);
   }
 
-  void run_program(const Trace& part, const BoundProgram& bound) {
-    faults::launch.check();
-    for (const Record& record : propagation_.any() ? part.records : std::span<const Record>()) {
-      if (propagation_.restarts_gradient(record))
-        fill_with_zeros(*part.slots[part.operands[record.first_operand].slot].buffer);
-    }
-    std::optional<Checker> checker;
-    if (settings().mode.number() == kCheck) checker.emplace(part, programs_);
-    {
-      const Stopwatch watch(stats().run_seconds);
-      const RunNote note(part, bound.program->number);
-      bound.binding->run(part, propagation_, signals_);
-    }
-    const auto is_skipped = [&](const Record& record) { return propagation_.skips(record); };
-    if (checker && std::ranges::none_of(part.records, is_skipped)) checker->verify();
+  void run_program(const Trace& trace, const Part& part, const BoundProgram& bound) {
+    const Arguments arguments = arguments_of(trace, *bound.program);
+    Execution execution{.bound = bound,
+                        .arguments = arguments,
+                        .propagation = propagation_,
+                        .stream = &stream_,
+                        .waiters = trace.early ? &stream_.device.executor.waiters() : nullptr,
+                        .launch_ops = part.ops,
+                        .unfinished_slots = part.unfinished_slots};
+    prepare_to_run(execution);
+    const auto observer = listener().on_run(trace, *bound.program, stream_.device);
+    execution.observer = observer.get();
+    run_binding(execution);
+    if (observer) observer->on_finish(skips_ops(execution));
   }
 
-  void finish_part(const Trace& part) const {
-    for (const Slot& slot : part.slots) {
-      if (slot.written()) slot.buffer->derived.reset();
-    }
-    for (const Record& record : propagation_.any() ? part.records : std::span<const Record>()) {
-      if (propagation_.skips(record)) record.signature->skip();
-    }
+  bool skip_if_due(int op) const {
+    if (propagation_.skips(op)) trace_.records[op].signature->skip();
+    return propagation_.skips(op);
   }
 
   void find_lifetimes() {
     lifetimes_.resize(trace_.slots.size());
-    for (const Record& record : trace_.records) {
-      for (const Operand& operand : trace_.operands_of(record)) {
+    for (int op = 0; op < std::ssize(trace_.records); ++op) {
+      for (const Operand& operand : trace_.operands_of(trace_.records[op])) {
         Lifetime& lifetime = lifetimes_[operand.slot];
-        lifetime.first = std::min(lifetime.first, record.position);
-        lifetime.last = record.position;
+        lifetime.first = std::min(lifetime.first, op);
+        lifetime.last = op;
       }
     }
   }
 
-  // Slots are numbered afresh, so that parts that are alike share a program.
-  Trace select(int begin, int end) {
-    Trace part{.threads = trace_.threads, .early = trace_.early, .site = trace_.site};
+  // Fills in the part, and makes its trace. Slots are numbered afresh, so that parts that are alike
+  // share a program.
+  Trace select(Part& part) {
+    Trace trace{.threads = trace_.threads, .early = trace_.early, .site = trace_.site};
     std::vector<int64_t> sources;
-    const auto slot_for = [&](int64_t source, int position) {
+    const auto slot_for = [&](int64_t source, int op) {
       Lifetime& lifetime = lifetimes_[source];
       if (lifetime.index >= 0) return lifetime.index;
       const Slot& slot = trace_.slots[source];
+      lifetime.index = static_cast<int>(sources.size());
       sources.push_back(source);
-      part.slots.push_back({.buffer = share(*slot.buffer),
-                            .defined = slot.defined || lifetime.first < position,
-                            .held = slot.held || lifetime.last >= end,
-                            .final = slot.last_write < end});
-      return lifetime.index = static_cast<int>(sources.size()) - 1;
+      trace.slots.push_back({.buffer = share(*slot.buffer),
+                             .defined = slot.defined || lifetime.first < op,
+                             .held = slot.held || lifetime.last >= part.end});
+      if (slot.last_write >= part.end) part.unfinished_slots.push_back(lifetime.index);
+      return lifetime.index;
     };
-    for (const Record& source : std::span(trace_.records).subspan(begin, end - begin)) {
-      if (propagation_.skips(source)) {
-        source.signature->skip();
-        continue;
-      }
-      Record& record = part.records.emplace_back(source);
-      record.first_operand = static_cast<int>(part.operands.size());
-      record.first_scalar = static_cast<int>(part.scalars.size());
+    for (int op = part.begin; op < part.end; ++op) {
+      if (skip_if_due(op)) continue;
+      const Record& source = trace_.records[op];
+      part.ops.push_back(op);
+      Record& record = trace.records.emplace_back(source);
+      record.first_operand = static_cast<int>(trace.operands.size());
+      record.first_scalar = static_cast<int>(trace.scalars.size());
       for (const Operand& operand : trace_.operands_of(source)) {
-        const int slot = slot_for(operand.slot, source.position);
-        if (source.signature->operands[part.operands.size() - record.first_operand].written)
-          part.slots[slot].last_write = static_cast<int>(part.records.size()) - 1;
-        part.operands.push_back({slot, operand.offset});
+        const int slot = slot_for(operand.slot, op);
+        if (source.signature->operands[trace.operands.size() - record.first_operand].written)
+          trace.slots[slot].last_write = static_cast<int>(trace.records.size()) - 1;
+        trace.operands.push_back({slot, operand.offset});
       }
-      if (source.guard >= 0) record.guard = slot_for(source.guard, source.position);
+      if (source.guard >= 0) record.guard = slot_for(source.guard, op);
       const auto scalars = trace_.scalars.begin();
-      part.scalars.insert(part.scalars.end(), scalars + source.first_scalar,
-                          &source == &trace_.records.back()
-                              ? trace_.scalars.end()
-                              : scalars + trace_.records[source.position + 1].first_scalar);
+      trace.scalars.insert(trace.scalars.end(), scalars + source.first_scalar,
+                           &source == &trace_.records.back()
+                               ? trace_.scalars.end()
+                               : scalars + trace_.records[op + 1].first_scalar);
     }
     for (int64_t source : sources) lifetimes_[source].index = -1;
-    return part;
+    return trace;
   }
 
   const Trace& trace_;
-  ProgramCache& programs_;
-  const Signals& signals_;
+  Stream& stream_;
   ErrorPropagation propagation_;
   std::vector<Lifetime> lifetimes_;  // found only for a launch that is run in parts
 };
 
 }  // namespace
 
-FailurePtr run_launch(const Trace& trace, ProgramCache& programs, const Signals& signals) {
-  return Launch(trace, programs, signals).run();
+FailurePtr run(const ProgramLaunch& launch, Stream& stream) {
+  const Program& program = *launch.bound.program;
+  const std::vector<Buffer*>& buffers = launch.arguments.buffers;
+  ErrorPropagation propagation(buffers, [&] { return program.dependences; }, launch.raises_before);
+  Execution execution{launch.bound, launch.arguments, propagation, &stream};
+  try {
+    for (const Buffer* buffer : skips_ops(execution) ? buffers : std::span<Buffer* const>()) {
+      if (buffer->status.contents != Status::Contents::Valid)
+        std::rethrow_exception(buffer->status.failure->error);
+    }
+    prepare_to_run(execution);
+    run_binding(execution);
+  } catch (...) {
+    propagation.fail(range(0, op_count(execution)), std::current_exception());
+    for (const Arguments::Callee& callee : launch.arguments.callees) callee.signature->skip();
+  }
+  return propagation.finish();
 }
+
+FailurePtr run(const Trace& trace, Stream& stream) { return TraceLaunch(trace, stream).run(); }
 
 }  // namespace tarry::runtime

@@ -1,52 +1,38 @@
-// Finds or makes the program for a trace. Hits compare whole keys, never only hashes.
+// Finds or compiles the program for a trace. Hits compare whole keys, never only hashes.
 #pragma once
 
-#include "diagnostics/fingerprint.h"
-#include "runtime/backend.h"
+#include "runtime/exec/program.h"
 #include "support/lru.h"
 
 namespace tarry::runtime {
 
-struct Program {
-  int64_t number;  // from 1, in the order of compiling
-  TraceFingerprint outline;
-  ir::Tape tape;
-  std::unique_ptr<Executable> executable;
-};
-
-struct BoundProgram {
-  std::shared_ptr<const Program> program;
-  std::shared_ptr<const Binding> binding;
-  std::vector<int> splits = {};  // if there are any, there is no program: see conditions.h
-};
-
-// For one thread at a time.
+// Only the launch that has the device may use it: see executor.h.
 class ProgramCache {
  public:
-  explicit ProgramCache(Backend& backend) : backend_(backend) {}
+  explicit ProgramCache(Device& device) : device_(device) {}
 
-  BoundProgram prepare(const Trace& trace);
+  // Gives no program if the trace has to be split first, at `splits`.
+  BoundProgram prepare(const Trace& trace, std::vector<int>& splits);
   void forget_bindings() { bindings_ = {}; }
 
  private:
   // Programs of one structure whose guards differ, the last one used first.
   using Variants = std::vector<std::shared_ptr<const Program>>;
-  // It must not keep a program alive that has left the cache.
-  struct Remembered {
-    std::weak_ptr<const Program> program;
+  struct Entry {
+    std::weak_ptr<const Program> program;  // a binding must not keep an evicted program alive
     std::shared_ptr<const Binding> binding;
-    std::vector<int> splits = {};
+    std::vector<int> splits;
   };
 
-  std::shared_ptr<const Program> find_variant();
-  std::shared_ptr<const Program> compile(const Trace& trace);
-  Difference compare_with_nearest(const TraceFingerprint& outline) const;
+  BoundProgram bind_or_compile(const Trace& trace, std::vector<int>& splits);
+  void insert(const Words& structure, std::shared_ptr<const Program> program, int64_t cost);
+  void trim_heap_after(int64_t cost);
 
-  Backend& backend_;
-  int64_t compiled_ = 0;
+  Device& device_;
   Lru<Words, Variants, WordsHash> programs_;
-  Lru<Words, Remembered, WordsHash> bindings_;
-  Words key_, structure_, numbers_, replayed_;  // kept for their capacity
+  Lru<Words, Entry, WordsHash> bindings_;
+  Words key_;  // kept for its capacity
+  int64_t cost_since_trim_ = 0;
 };
 
 }  // namespace tarry::runtime

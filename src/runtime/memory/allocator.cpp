@@ -159,15 +159,10 @@ void Allocator::reset_peak() {
   usage_.peak_held = usage_.in_use + usage_.cached;
 }
 
-void Allocator::count_remote(int64_t bytes) {
+void Allocator::count_external(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   usage_.in_use += bytes;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
-}
-
-Allocator& device_allocator() {
-  static auto* const instance = new Allocator(Allocator::Kind::Device);
-  return *instance;
 }
 
 Allocator& pinned_allocator() {

@@ -81,7 +81,7 @@ class Allocator {
   Usage usage();
   void reset_peak();
   // For memory that a plugin has taken, or with a negative number, given back.
-  void count_remote(int64_t bytes);
+  void count_external(int64_t bytes);
 
  private:
   friend class Block;
@@ -105,7 +105,6 @@ class Allocator {
   uint64_t clock_ = 0;
 };
 
-Allocator& device_allocator();
 Allocator& pinned_allocator();
 
 }  // namespace tarry::runtime

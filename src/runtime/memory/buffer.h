@@ -1,64 +1,56 @@
-// What a storage stands for: bytes on the device, whose contents may be pending.
+// What a storage stands for: bytes on a device, whose contents may be pending.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <vector>
 
-#include "runtime/exec/failure.h"
-#include "runtime/memory/allocator.h"
+#include "runtime/memory/failure.h"
 
 namespace tarry::runtime {
 
-struct Recorder;
+class Device;
+class Recorder;
+class Stream;
 
-// Launches are numbered from 1, and finish in that order.
-using Ticket = uint64_t;
-
-// What a back end has derived from a buffer's contents, such as packed weights.
-struct Derived {
-  virtual ~Derived() = default;
+// The end of a launch. A stream numbers its launches from 1. An event without a stream is finished.
+struct Event {
+  Stream* stream = nullptr;
+  uint64_t launch = 0;
 };
 
-// A buffer's contents on hardware whose memory the host cannot address.
-struct Remote {
-  virtual ~Remote() = default;
-  // May write as far as the next multiple of 8 bytes.
-  virtual void download(char* to) const = 0;
+// A buffer's memory. Only its device knows what is in it.
+struct Allocation {
+  virtual ~Allocation() = default;
 };
 
 struct Buffer {
-  explicit Buffer(int64_t bytes, int device = 0) : bytes(bytes), device(device) {}
+  Buffer(int64_t bytes, Device& device) : bytes(bytes), device(device) {}
 
   const int64_t bytes;
-  const int device;
+  Device& device;
   std::atomic<int> references = 1;
   std::atomic<bool> held = true;      // by its storage
   std::atomic<bool> defined = false;  // an upload or a launch has given it contents
   std::atomic<bool> pending = false;  // some trace uses it
 
-  // What the recording of ops knows of the tensors on it: see torch/dispatch/write_kind.h.
+  // What dispatch knows of the tensors on it: see torch/dispatch/write_kind.h.
   std::atomic<void*> first_tensor = nullptr;
   std::atomic<bool> zeroed = false;
 
-  // Guarded by the engine's lock.
+  // Guarded by the runtime's lock. The vectors are empty unless several threads read the buffer.
   struct Use {
     Recorder* recorder = nullptr;
     int slot = 0;
   };
   Use use;
-  std::vector<Use> more_uses;  // only readers share a buffer
-  Ticket last_write = 0, last_use = 0;
+  std::vector<Use> more_uses;
+  Event last_write, last_read;
+  std::vector<Event> more_reads;
 
-  // Belongs to the running program, or to the host once the tickets above are finished.
-  Block memory;
+  // These belong to the running program, or to the host once the events above are finished.
+  std::unique_ptr<Allocation> allocation;
   Status status;
-  std::unique_ptr<Derived> derived;  // dropped once a program has written to it
-
-  // For such hardware only, and guarded by `Rank::Residence`. `memory` is then the host's copy.
-  std::unique_ptr<Remote> remote;  // if there is none, the contents are in `memory`
-  bool mirrored = false;           // `memory` holds what `remote` does
-  bool lent = false;               // the host has had the address of `memory`, so it must stay
 };
 
 struct Unreference {

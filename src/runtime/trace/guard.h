@@ -1,11 +1,11 @@
-// A guard makes a group of ops stand or fall with some buffers that not all of them read.
+// A guard makes a group of ops depend on some buffers, although not all of the ops read them.
 //
 // An optimizer's step is such a group: eager never reaches it if the batch was bad, so its weight
 // decay and momentum must be skipped along with the ops that read the gradients. The guard is an
 // empty buffer, which is poisoned if one of those is, and which the group's records depend on.
 #pragma once
 
-#include "runtime/trace/trace.h"
+#include "runtime/trace/signature.h"
 
 namespace tarry::runtime {
 
@@ -23,7 +23,7 @@ struct GuardSignature : Signature {
   }
 
   void lower(std::span<const ir::Place>, std::span<const ir::Int>, int64_t) const override {}
-  void call(std::span<char* const>, const Operand*, const int64_t*, int) const override {}
+  void call(const CallArguments&) const override {}
 };
 
 }  // namespace tarry::runtime

@@ -7,19 +7,14 @@
 
 #include <chrono>
 
-#include "runtime/engine.h"
-#include "runtime/hardware.h"
+#include "runtime/record/sync.h"
 #include "support/host.h"
 #include "torch/device/generator.h"
 #include "torch/device/profiler.h"
-#include "torch/device/sparse.h"
 #include "torch/device/storage.h"
-#include "torch/dispatch/registry.h"
 
 namespace tarry::aten {
 namespace {
-
-using runtime::Engine;
 
 thread_local c10::DeviceIndex current = 0;
 std::function<void()> choose_hardware;
@@ -34,15 +29,16 @@ c10::DeviceIndex exchange(c10::DeviceIndex wanted) {
 
 struct Event {
   const runtime::Mark& launched() const {
-    Engine::get().launch(*mark, "an event");
+    runtime::launch(*mark, "an event");
     return *mark;
   }
 
-  std::shared_ptr<const runtime::Mark> mark = Engine::get().mark();
+  std::shared_ptr<const runtime::Mark> mark = runtime::make_mark();
   std::chrono::steady_clock::time_point time;
 };
 
-// Programs run in the order of their launches, so a device has one stream, and waiting is free.
+// The runtime orders launches by the buffers that they use, so PyTorch sees one stream, and has
+// nothing to wait for between streams.
 struct Guard : c10::impl::DeviceGuardImplInterface {
   static c10::Stream stream(c10::Device on) {
     return c10::Stream(c10::Stream::DEFAULT, on.has_index() ? on : device());
@@ -76,20 +72,20 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   c10::Stream getNewStream(c10::Device on, int) const override { return stream(on); }
   c10::Stream exchangeStream(c10::Stream other) const override { return stream(other.device()); }
   bool queryStream(const c10::Stream&) const override {
-    return Engine::get().is_finished(Event().launched());
+    return runtime::is_finished(Event().launched());
   }
   void synchronizeStream(const c10::Stream&) const override { synchronizeDevice(0); }
   void synchronizeDevice(c10::DeviceIndex) const override {
-    with_torch_errors([] { Engine::get().sync(true); });
+    with_torch_errors([] { runtime::sync(true); });
   }
 
   void record(void** event, const c10::Stream&, c10::DeviceIndex,
               c10::EventFlag flag) const override {
     if (*event == nullptr) *event = new Event();
     auto& recorded = *static_cast<Event*>(*event);
-    recorded.mark = Engine::get().mark();
+    recorded.mark = runtime::make_mark();
     const bool timed = flag == c10::EventFlag::BACKEND_DEFAULT;
-    if (timed) Engine::get().wait_for(recorded.launched());
+    if (timed) runtime::wait_for(recorded.launched());
     recorded.time = std::chrono::steady_clock::now();
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
@@ -97,10 +93,10 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   }
   void block(void*, const c10::Stream&) const override {}
   bool queryEvent(void* event) const override {
-    return event == nullptr || Engine::get().is_finished(static_cast<Event*>(event)->launched());
+    return event == nullptr || runtime::is_finished(static_cast<Event*>(event)->launched());
   }
   void synchronizeEvent(void* event) const override {
-    if (event != nullptr) Engine::get().wait_for(static_cast<Event*>(event)->launched());
+    if (event != nullptr) runtime::wait_for(static_cast<Event*>(event)->launched());
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time -
@@ -138,15 +134,12 @@ struct Hooks : at::PrivateUse1HooksInterface {
 
 c10::Device device() { return {kDeviceType, current}; }
 
-int device_count() {
-  const runtime::Hardware* hardware = runtime::hardware();
-  return hardware != nullptr ? hardware->devices : 1;
-}
+int device_count() { return std::max(static_cast<int>(runtime::devices().size()), 1); }
 
 void on_first_use(std::function<void()> start) { choose_hardware = std::move(start); }
 
 void start_hardware() {
-  if (runtime::hardware() == nullptr) choose_hardware();
+  if (runtime::devices().empty()) choose_hardware();
 }
 
 OnDevice::OnDevice(std::optional<c10::Device> wanted)
@@ -164,8 +157,6 @@ void register_device() {
   c10::impl::registerDeviceGuard(kDeviceType, new Guard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());
   register_allocators();
-  register_ops();
-  register_sparse_ops();
   register_profiler();
 }
 

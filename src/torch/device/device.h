@@ -8,8 +8,8 @@
 #include <functional>
 #include <optional>
 
-#include "runtime/exec/failure.h"
 #include "runtime/memory/allocator.h"
+#include "runtime/memory/failure.h"
 
 namespace tarry::aten {
 
@@ -38,7 +38,7 @@ class OnDevice {
   c10::DeviceIndex outer_;
 };
 
-// Makes the device known to PyTorch, with all of its ops. Starts no thread.
+// Makes the device known to PyTorch. It starts no thread.
 void register_device();
 
 // Gives the runtime's errors the types that PyTorch turns into the right Python exceptions.

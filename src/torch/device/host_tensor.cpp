@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "runtime/engine.h"
+#include "runtime/record/host_access.h"
 #include "support/stats.h"
 #include "torch/device/device.h"
 #include "torch/device/storage.h"
@@ -15,31 +15,29 @@
 namespace tarry::aten {
 namespace {
 
-using runtime::Engine;
-
 size_t bytes_needed(const at::Tensor& tensor, int64_t offset) {
   return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.element_size(),
                                           offset);
 }
 
 // Waits for the tensor's values, and gives them where they lie.
-at::Tensor read(const at::Tensor& tensor, std::string_view cause) {
+at::Tensor read(const at::Tensor& tensor, const char* cause) {
   check_within_storage(tensor);
-  const runtime::Access access{&buffer_of(tensor.storage()), false};
+  runtime::HostAccess access{&buffer_of(tensor.storage()), false};
   ++stats().host_reads;
   stats().bytes_read += static_cast<int64_t>(tensor.nbytes());
   const Stopwatch watch(stats().read_seconds);
-  Engine::get().acquire({&access, 1}, cause);
-  return like_on(tensor, borrow(access.buffer->memory.data(), access.buffer->bytes));
+  runtime::acquire({&access, 1}, {cause, runtime::Cause::Kind::HostRead});
+  return like_on(tensor, borrow(access.data, access.buffer->bytes));
 }
 
 // Copies without recording anything, if `to` is all of a buffer that nothing has used.
 bool initialise(const at::Tensor& to, const at::Tensor& from) {
   runtime::Buffer& buffer = buffer_of(to.storage());
   return to.is_non_overlapping_and_dense() && to.storage_offset() == 0 &&
-         std::cmp_equal(to.nbytes(), buffer.bytes) &&
-         Engine::get().initialise(
-             buffer, [&](char* data) { like_on(to, borrow(data, buffer.bytes)).copy_(from); });
+         std::cmp_equal(to.nbytes(), buffer.bytes) && runtime::initialise(buffer, [&](char* data) {
+           like_on(to, borrow(data, buffer.bytes)).copy_(from);
+         });
 }
 
 }  // namespace
@@ -77,9 +75,8 @@ at::Tensor upload(const at::Tensor& source) {
   at::Tensor tensor = new_tensor(source.sizes(), source.strides(), source.scalar_type());
   copy_flags(tensor, source);
   if (const size_t bytes = bytes_needed(source, 0); bytes > 0) {
-    Engine::get().initialise(buffer_of(tensor.storage()), [&](char* data) {
-      std::memcpy(data, source.const_data_ptr(), bytes);
-    });
+    runtime::initialise(buffer_of(tensor.storage()),
+                        [&](char* data) { std::memcpy(data, source.const_data_ptr(), bytes); });
   }
   return tensor;
 }

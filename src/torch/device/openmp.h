@@ -2,17 +2,18 @@
 #pragma once
 
 #include <dlfcn.h>
-#include <pthread.h>
+
+#include "support/locks.h"
 
 namespace tarry::aten {
 
-// Uploads and ATen calls use that team, so it is sent home before each fork.
+// Uploads and ATen calls use that team, so its threads are ended before each fork.
 inline void dismiss_openmp_before_forks() {
   constexpr int kSoftPause = 1;
   void* gomp = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD);
   static const auto pause = reinterpret_cast<int (*)(int)>(
       gomp != nullptr ? dlsym(gomp, "omp_pause_resource_all") : nullptr);
-  if (pause != nullptr) pthread_atfork([] { pause(kSoftPause); }, nullptr, nullptr);
+  if (pause != nullptr) before_fork([] { pause(kSoftPause); });
 }
 
 }  // namespace tarry::aten

@@ -14,9 +14,9 @@
 namespace tarry::aten {
 namespace {
 
+using diagnostics::Journal;
 using libkineto::ActivityType;
 using runtime::Activity;
-using runtime::Journal;
 
 constexpr size_t kMostSpans = 1 << 22;
 constexpr int kDevice = 0, kKernelTrack = 1, kProgramTrack = 2;
@@ -30,10 +30,9 @@ class Session : public libkineto::IActivityProfilerSession {
 
   void processTrace(libkineto::ActivityLogger& logger) override {
     if (!journal_) return;
-    const int64_t epoch =
-        libkineto::timeSinceEpoch(std::chrono::system_clock::now()) - runtime::now();
+    const int64_t epoch = libkineto::timeSinceEpoch(std::chrono::system_clock::now()) - now();
     for (const auto& [position, time] : journal_->spans) {
-      const runtime::Entry& entry = journal_->entries[position];
+      const diagnostics::Entry& entry = journal_->entries[position];
       const bool kernel = entry.topic.activity == Activity::Kernel;
       // As an annotation, a program's time is not added to that of its kernels.
       buffer_->emplace_activity(

@@ -9,11 +9,11 @@
 #include <bit>
 #include <map>
 
-#include "runtime/engine.h"
+#include "runtime/record/host_access.h"
+#include "runtime/record/record.h"
 #include "support/settings.h"
 #include "torch/device/device.h"
 #include "torch/device/host_tensor.h"
-#include "torch/dispatch/write_kind.h"
 
 namespace tarry::aten {
 namespace {
@@ -24,15 +24,15 @@ void report_to_profiler(runtime::Buffer* buffer, int64_t change) {
   static std::atomic<int64_t> total = 0;
   const int64_t now = total.fetch_add(change, std::memory_order_relaxed) + change;
   if (change == 0 || !c10::memoryProfilingEnabled()) return;
-  c10::reportMemoryUsageToProfiler(buffer, change, now, now,
-                                   {kDeviceType, static_cast<c10::DeviceIndex>(buffer->device)});
+  c10::reportMemoryUsageToProfiler(
+      buffer, change, now, now, {kDeviceType, static_cast<c10::DeviceIndex>(buffer->device.index)});
 }
 
 void release_buffer(void* context) {
   auto* buffer = static_cast<runtime::Buffer*>(context);
   report_to_profiler(buffer, -buffer->bytes);
   forget_first_tensor(*buffer);
-  runtime::Engine::release(buffer);
+  runtime::release(buffer);
 }
 
 // Libraries take `data_ptr()` as a tensor's identity, and compare ranges of it. These addresses
@@ -51,13 +51,22 @@ c10::CachingAllocator::Stat stat(size_t current, size_t peak) {
   return result;
 }
 
+// Asking about memory must not start a plugin. Until one has started, nothing is in use.
+runtime::Allocator& allocator_of(c10::DeviceIndex index) {
+  static auto* const unused = new runtime::Allocator(runtime::Allocator::Kind::Device);
+  if (runtime::devices().empty()) return *unused;
+  const OnDevice scope(c10::Device(kDeviceType, index));
+  return runtime::devices()[device().index()]->allocator;
+}
+
 struct DeviceAllocator : c10::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 56,
                      "tarry: out of memory: tried to allocate ", bytes, " bytes");
     start_hardware();
     const c10::Device on = device();
-    auto* buffer = new runtime::Buffer(static_cast<int64_t>(bytes), on.index());
+    auto* buffer =
+        new runtime::Buffer(static_cast<int64_t>(bytes), *runtime::devices()[on.index()]);
     report_to_profiler(buffer, buffer->bytes);
     return {new_token(bytes), buffer, release_buffer, on};
   }
@@ -66,23 +75,23 @@ struct DeviceAllocator : c10::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t) override { runtime::Engine::get().empty_cache(); }
+  void emptyCache(c10::MempoolId_t) override { runtime::empty_cache(); }
   void recordStream(const c10::DataPtr&, c10::Stream) override {}
   void resetAccumulatedStats(c10::DeviceIndex) override {}
-  void resetPeakStats(c10::DeviceIndex) override { runtime::device_allocator().reset_peak(); }
+  void resetPeakStats(c10::DeviceIndex index) override { allocator_of(index).reset_peak(); }
 
-  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex) override {
-    const auto usage = runtime::device_allocator().usage();
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    const auto usage = allocator_of(index).usage();
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0] = stats.active_bytes[0] = stat(usage.in_use, usage.peak);
     stats.reserved_bytes[0] = stat(usage.in_use + usage.cached, usage.peak_held);
     return stats;
   }
 
-  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex) override {
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
     const size_t page = sysconf(_SC_PAGESIZE), limit = settings().memory_limit.number();
     if (limit == 0) return {sysconf(_SC_AVPHYS_PAGES) * page, sysconf(_SC_PHYS_PAGES) * page};
-    return {limit - std::min(limit, runtime::device_allocator().usage().in_use), limit};
+    return {limit - std::min(limit, allocator_of(index).usage().in_use), limit};
   }
 };
 
@@ -176,6 +185,18 @@ at::TensorBase new_tensor(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10:
   return tensor_on({c10::Storage::use_byte_size_t(), bytes, device_allocator().allocate(bytes),
                     &device_allocator(), true},
                    dtype, sizes, strides, 0);
+}
+
+at::TensorBase remember_first_tensor(at::TensorBase tensor) {
+  c10::raw::weak_intrusive_ptr::incref(tensor.unsafeGetTensorImpl());
+  buffer_of(tensor.storage()).first_tensor = tensor.unsafeGetTensorImpl();
+  return tensor;
+}
+
+void forget_first_tensor(runtime::Buffer& buffer) {
+  if (buffer.first_tensor.load() == nullptr) return;
+  if (void* first = buffer.first_tensor.exchange(nullptr))
+    c10::raw::weak_intrusive_ptr::decref(static_cast<c10::TensorImpl*>(first));
 }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {

@@ -18,6 +18,10 @@ at::TensorBase tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntAr
 // Swaps in a new buffer, to which the old contents are copied.
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
+// For a tensor that has just been made with its storage, so that it is found from its views.
+at::TensorBase remember_first_tensor(at::TensorBase tensor);
+void forget_first_tensor(runtime::Buffer& buffer);
+
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void* data);
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "diagnostics/journal.h"
+#include "runtime/record/record.h"
 #include "support/lru.h"
 #include "torch/device/device.h"
 #include "torch/device/host_tensor.h"
@@ -18,7 +18,7 @@
 namespace tarry::aten {
 namespace {
 
-// The signatures that have been seen. A null one says that the op's lowering declined.
+// The signatures that have been seen, and the uses that an op's lowering has declined.
 class Signatures {
  public:
   static Signatures& get() {
@@ -26,29 +26,38 @@ class Signatures {
     return *instance;
   }
 
-  bool find(const Words& key, SignaturePtr& signature) {
+  // For a use that was declined, it gives null, and says why in the invocation.
+  bool find(Invocation& invocation, SignaturePtr& signature) {
     const std::lock_guard lock(mutex_);
-    const SignaturePtr* known = table_.find(key);
-    if (known != nullptr) signature = *known;
-    return known != nullptr;
+    const Entry* known = table_.find(invocation.key);
+    if (known == nullptr) return false;
+    signature = known->signature;
+    if (known->declined) invocation.declined = known->declined;
+    return true;
   }
 
-  void insert(const Words& key, const SignaturePtr& signature) {
+  void insert(const Invocation& invocation, const SignaturePtr& signature) {
     const std::lock_guard lock(mutex_);
-    table_.insert(key, signature, std::ssize(key), kMostWords);
+    table_.insert(invocation.key, {signature, invocation.declined}, std::ssize(invocation.key),
+                  kMostWords);
   }
 
  private:
+  struct Entry {
+    SignaturePtr signature;
+    std::shared_ptr<const std::string> declined;
+  };
+
   static constexpr int64_t kMostWords = 1 << 18;
 
   std::mutex& mutex_ = mutex_of(Rank::Signatures);
-  Lru<Words, SignaturePtr, WordsHash> table_;
+  Lru<Words, Entry, WordsHash> table_;
 };
 
 // Kept from op to op, so that recording allocates nothing but the results.
 struct Scratch {
   Invocation invocation;
-  std::vector<runtime::Argument> operands;
+  std::vector<runtime::BufferView> operands;
   std::vector<int> order;
   c10::Stack results;
 };
@@ -113,14 +122,14 @@ bool writes_to_host(const Op& op, Arguments arguments) {
 
 // What eager does when a written operand overlaps another depends on the kernel: it may raise, or
 // see its own writes. Only the kernel itself can say.
-bool has_overlap(const OpSignature& signature, const std::vector<runtime::Argument>& operands,
+bool has_overlap(const OpSignature& signature, const std::vector<runtime::BufferView>& operands,
                  std::vector<int>& order) {
   order.resize(operands.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int i) { return operands[i].buffer; });
   for (auto a = order.begin(); a != order.end(); ++a) {
     for (auto b = a + 1; b != order.end() && operands[*a].buffer == operands[*b].buffer; ++b) {
-      const Geometry &x = signature.operands[*a], &y = signature.operands[*b];
+      const OperandType &x = signature.operands[*a], &y = signature.operands[*b];
       if (!x.written && !y.written) continue;
       if (signature.dtypes[*a] != signature.dtypes[*b]) return true;
       const bool same = operands[*a].offset == operands[*b].offset && x.sizes == y.sizes &&
@@ -142,7 +151,7 @@ bool record(SignaturePtr signature, Arguments arguments, Scratch& own) {
   }
   if (op.writes && has_overlap(*signature, own.operands, own.order)) return false;
   for (int i : signature->resized) {
-    if (std::ranges::count(own.operands, own.operands[i].buffer, &runtime::Argument::buffer) > 1)
+    if (std::ranges::count(own.operands, own.operands[i].buffer, &runtime::BufferView::buffer) > 1)
       return false;
   }
   for (int i : signature->resized) {
@@ -185,8 +194,7 @@ bool record(SignaturePtr signature, Arguments arguments, Scratch& own) {
     }
   }
   (signature->lowered ? op.lowered_records : op.aten_calls).fetch_add(1, std::memory_order_relaxed);
-  runtime::Engine::get().record(std::move(signature), own.operands, own.invocation.scalars,
-                                write_kind);
+  runtime::record({std::move(signature), own.operands, own.invocation.scalars, write_kind});
   return true;
 }
 
@@ -200,20 +208,21 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
     invocation.describe(op, arguments, exact);
   }
   Signatures& signatures = Signatures::get();
+  invocation.declined = nullptr;
   SignaturePtr signature;
   if (op.lowering != nullptr) {
-    if (!signatures.find(invocation.key, signature)) {
+    if (!signatures.find(invocation, signature)) {
       signature = make_lowered_signature(op, invocation, arguments);
-      signatures.insert(invocation.key, signature);
+      signatures.insert(invocation, signature);
     }
     if (!signature && !exact) invocation.describe(op, arguments, true);
   }
   // A kernel that takes no generator draws from the CPU's, so it must do that in the caller's
   // order.
   const bool deferrable = op.deferrable && (!op.seeded || op.generator >= 0);
-  if (!signature && deferrable && (!signatures.find(invocation.key, signature) || !signature)) {
+  if (!signature && deferrable && (!signatures.find(invocation, signature) || !signature)) {
     signature = infer_shapes(op, invocation, arguments);
-    if (signature) signatures.insert(invocation.key, signature);
+    if (signature) signatures.insert(invocation, signature);
   }
   if (op.seeded) {
     const RandomStream stream = next_stream(
@@ -225,7 +234,7 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
   SignaturePtr learned;
   own.results = run_now(op, invocation, arguments, deferrable && !known ? &learned : nullptr);
   ++op.aten_calls;
-  if (learned) signatures.insert(invocation.key, learned);
+  if (learned) signatures.insert(invocation, learned);
 }
 
 }  // namespace

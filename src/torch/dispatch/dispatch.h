@@ -1,7 +1,7 @@
 // The kernel of every op on the device: records it if it can, and runs it at once if it must.
 #pragma once
 
-#include "torch/dispatch/registry.h"
+#include "torch/signature/op.h"
 
 namespace tarry::aten {
 

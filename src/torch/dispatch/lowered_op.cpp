@@ -1,10 +1,10 @@
 #include "torch/dispatch/lowered_op.h"
-#include "torch/fallback/aten_call.h"
 
 #include <c10/core/DefaultDtype.h>
 
 #include <algorithm>
 
+#include "torch/fallback/aten_call.h"
 #include "torch/fallback/reference_kernel.h"
 
 namespace tarry::aten {
@@ -36,11 +36,11 @@ int64_t work_of(const ir::Node& node) {
 class LoweredOp : public OpSignature {
  public:
   LoweredOp(const Op& op, const Invocation& invocation) : OpSignature(op, invocation) {
-    require(!has_flags);
+    require(!has_flags, "a tensor is a conjugate or negative view");
     ir::Builder builder;
     std::vector<ir::Place> places;
-    for (Geometry& operand : operands) {
-      require(operand.sizes.size() <= kMostAxes);
+    for (OperandType& operand : operands) {
+      require(operand.sizes.size() <= kMostAxes, "a tensor has too many axes");
       operand.written = false;
       const ir::NodeId buffer = builder.declare_buffer(
           std::ssize(places), extent_of(operand) * ir::size_of(operand.dtype));
@@ -53,8 +53,9 @@ class LoweredOp : public OpSignature {
     const ops::Results results = op.lowering->lower({args, binding});
     for (ir::NodeId buffer : binding.written) operands[builder[buffer].index].written = true;
     place_results(results);
-    for (Geometry& operand : operands) {
-      require(!operand.written || !may_overlap_itself(operand));
+    for (OperandType& operand : operands) {
+      require(!operand.written || !may_overlap_itself(operand),
+              "a written tensor may overlap itself");
       operand.read = !operand.written;
     }
     // The arguments' buffers are the first nodes.
@@ -89,9 +90,8 @@ class LoweredOp : public OpSignature {
     }
   }
 
-  void call(std::span<char* const> buffers, const runtime::Operand* placed, const int64_t* scalars,
-            int threads) const override {
-    call_reference_kernel(*this, buffers, placed, scalars, threads);
+  void call(const runtime::CallArguments& arguments) const override {
+    call_reference_kernel(*this, arguments);
   }
 
   // Each kernel has its own idea of the strides that address nothing, and a view can show them.
@@ -101,7 +101,7 @@ class LoweredOp : public OpSignature {
     const SignaturePtr eager = infer_shapes(op, invocation, arguments);
     if (!eager || eager->operands.size() != operands.size()) return;
     for (size_t i = argument_operands; i < operands.size(); ++i) {
-      Geometry& own = operands[i];
+      OperandType& own = operands[i];
       for (size_t axis = 0; axis < own.sizes.size() && own.sizes == eager->operands[i].sizes;
            ++axis) {
         if (extents[i] == 0 || own.sizes[axis] == 1)
@@ -126,13 +126,13 @@ class LoweredOp : public OpSignature {
   }
 
   Words strides_for(const ir::Value& result, const Words& sizes) {
-    require(sizes.size() <= kMostAxes);
+    require(sizes.size() <= kMostAxes, "a result has too many axes");
     const auto outs = static_cast<int>(op.parameters.size()) - op.inputs;
     const std::span inputs(operands.data(), argument_operands - outs);
     switch (op.lowering->traits.layout) {
       case ops::Layout::Elementwise: {
         // For axes of size 1, it matters whether the kernel has a scalar among its tensors.
-        std::vector<Geometry> with_scalar(inputs.begin(), inputs.end());
+        std::vector<OperandType> with_scalar(inputs.begin(), inputs.end());
         with_scalar.emplace_back();
         Words strides = elementwise_strides(sizes, inputs);
         strides_in_doubt_ = strides_in_doubt_ || strides != elementwise_strides(sizes, with_scalar);
@@ -140,7 +140,7 @@ class LoweredOp : public OpSignature {
       }
       case ops::Layout::MemoryFormat: return memory_format_strides(sizes, inputs);
       case ops::Layout::SharedFormat:
-        for (const Geometry& input : inputs) {
+        for (const OperandType& input : inputs) {
           if (memory_format_strides(sizes, {&input, 1}) == contiguous_strides(sizes))
             return contiguous_strides(sizes);
         }
@@ -148,7 +148,7 @@ class LoweredOp : public OpSignature {
       case ops::Layout::AsComputed: {
         // A gather has no order of its own, and takes those of its source and its indices.
         const ir::Node& node = ir::Builder::current()[result.node];
-        std::vector<Geometry> models;
+        std::vector<OperandType> models;
         for (const ir::Value& x : node.op == ir::Op::Gather ? node.inputs : std::vector{result}) {
           const Words strides = hints(x.window.strides);
           models.push_back({x.dtype, sizes, {strides.end() - result.rank(), strides.end()}});
@@ -170,14 +170,15 @@ class LoweredOp : public OpSignature {
   int write_to(int parameter, const ir::Value& result) {
     require(result && args[parameter].kind == ops::Arg::Kind::Tensor);
     const int index = args[parameter].index;
-    Geometry& target = operands[index];
+    OperandType& target = operands[index];
     const bool is_out = parameter >= op.inputs;
     require(target.dtype == result.dtype ||
-            (!is_out && op.lowering->traits.in_step && target.dtype != ir::DType::Opaque &&
-             c10::canCast(static_cast<c10::ScalarType>(ops::to_scalar_type(result.dtype)),
-                          dtypes[index])));
+                (!is_out && op.lowering->traits.in_step && target.dtype != ir::DType::Opaque &&
+                 c10::canCast(static_cast<c10::ScalarType>(ops::to_scalar_type(result.dtype)),
+                              dtypes[index])),
+            "a written tensor has another dtype than the result");
     if (const Words sizes = hints(result.shape()); sizes != target.sizes) {
-      require(is_out && extent_of(target) == 0);
+      require(is_out && extent_of(target) == 0, "a written tensor has other sizes than the result");
       target = {target.dtype, sizes, strides_for(result, sizes)};
       resized.push_back(index);
     }
@@ -193,13 +194,16 @@ class LoweredOp : public OpSignature {
 
 }  // namespace
 
-SignaturePtr make_lowered_signature(const Op& op, const Invocation& invocation,
-                                    Arguments arguments) {
+SignaturePtr make_lowered_signature(const Op& op, Invocation& invocation, Arguments arguments) {
   try {
     auto signature = std::make_shared<LoweredOp>(op, invocation);
     signature->ask_kernel_about_idle_strides(invocation, arguments);
     return signature;
-  } catch (const ir::Declined&) {
+  } catch (const ir::Declined& declined) {
+    const auto& parameters = op.handle.schema().arguments();
+    const std::string subject =
+        declined.argument < 0 ? "" : "argument '" + parameters.at(declined.argument).name() + "' ";
+    invocation.declined = std::make_shared<std::string>(subject + declined.reason);
     return nullptr;
   }
 }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
 
-// Tries the op's lowering on these arguments. Null if it declines.
-SignaturePtr make_lowered_signature(const Op& op, const Invocation& invocation,
-                                    Arguments arguments);
+// Tries the op's lowering on these arguments. If it declines, this gives null, and sets
+// `invocation.declined`.
+SignaturePtr make_lowered_signature(const Op& op, Invocation& invocation, Arguments arguments);
 
 }  // namespace tarry::aten

@@ -18,7 +18,6 @@
 #include "torch/device/host_tensor.h"
 #include "torch/device/storage.h"
 #include "torch/dispatch/registry.h"
-#include "torch/dispatch/write_kind.h"
 
 namespace tarry::aten {
 namespace {

@@ -1,7 +1,7 @@
 // Which of several devices an op runs on.
 #pragma once
 
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
 

@@ -6,46 +6,32 @@
 #include <set>
 #include <sstream>
 
-#include "support/stats.h"
 #include "torch/device/device.h"
 #include "torch/dispatch/decompositions.h"
 #include "torch/dispatch/dispatch.h"
+#include "torch/dispatch/sparse.h"
 
 namespace tarry::aten {
 namespace {
 
 using c10::DispatchKey;
-using Names = std::set<std::string, std::less<>>;
 
-// Writes that the schemas do not declare.
-const Names kUpdatesStatistics = {"aten::native_batch_norm", "aten::batch_norm_update_stats"};
-// Their results' sizes depend on values, though they lack the tag that says so.
-const Names kValueDependent = {"aten::_histogramdd_bin_edges", "aten::_pack_padded_sequence",
-                               "aten::_nested_tensor_from_mask", "aten::_rowwise_prune"};
-// As on CUDA, some of their tensors may be on the CPU.
-const Names kTakesHostTensors = {"aten::_ctc_loss", "aten::_ctc_loss_backward", "aten::bernoulli_"};
 // Their generic kernels touch memory, need more of a device than its ops, or raise other errors.
-const Names kNeedsCpuKernel = {"aten::addr_",
-                               "aten::mode",
-                               "aten::conj_physical_",
-                               "aten::_grid_sampler_2d_cpu_fallback",
-                               "aten::_grid_sampler_2d_cpu_fallback_backward",
-                               "aten::_nnpack_spatial_convolution",
-                               "aten::mkldnn_convolution",
-                               "aten::_rowwise_prune",
-                               "aten::choose_qparams_optimized",
-                               "aten::_sobol_engine_draw",
-                               "aten::_sobol_engine_ff_",
-                               "aten::_sobol_engine_scramble_",
-                               "aten::_sobol_engine_initialize_state_"};
+const std::set<std::string> kNeedsCpuKernel = {"aten::addr_",
+                                               "aten::mode",
+                                               "aten::conj_physical_",
+                                               "aten::_grid_sampler_2d_cpu_fallback",
+                                               "aten::_grid_sampler_2d_cpu_fallback_backward",
+                                               "aten::_nnpack_spatial_convolution",
+                                               "aten::mkldnn_convolution",
+                                               "aten::_rowwise_prune",
+                                               "aten::choose_qparams_optimized",
+                                               "aten::_sobol_engine_draw",
+                                               "aten::_sobol_engine_ff_",
+                                               "aten::_sobol_engine_scramble_",
+                                               "aten::_sobol_engine_initialize_state_"};
 
 std::vector<const Op*> lowered;
-
-bool holds(const c10::TypePtr& type, c10::TypeKind kind) {
-  return type->kind() == kind ||
-         std::ranges::any_of(type->containedTypes(),
-                             [&](const c10::TypePtr& inner) { return holds(inner, kind); });
-}
 
 std::vector<std::string> input_types(const c10::FunctionSchema& schema) {
   std::vector<std::string> types;
@@ -118,45 +104,6 @@ void register_fallback(DispatchKey key, torch::CppFunction function) {
 
 }  // namespace
 
-Op::Op(const c10::OperatorHandle& handle)
-    : handle(handle),
-      name(c10::toString(handle.operator_name())),
-      seeded(handle.hasTag(at::Tag::nondeterministic_seeded)),
-      copies(name == "aten::copy_"),
-      aten_calls(stats().aten_call_counter(name)) {
-  const c10::FunctionSchema& schema = handle.schema();
-  const Names operands = {"self", "other", "exponent", "min", "max"};
-  for (const c10::Argument& argument : schema.arguments()) {
-    const bool tensor = holds(argument.type(), c10::TypeKind::TensorType);
-    const bool written =
-        (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
-        (kUpdatesStatistics.contains(schema.name()) && argument.name().starts_with("running_"));
-    if (holds(argument.type(), c10::TypeKind::GeneratorType))
-      generator = static_cast<int>(parameters.size());
-    parameters.push_back(
-        {holds(argument.type(), c10::TypeKind::NumberType),
-         tensor || operands.contains(argument.name()), written,
-         argument.type()->str() == "Tensor?[]" || kTakesHostTensors.contains(schema.name())});
-    inputs += argument.is_out() ? 0 : 1;
-    writes = writes || written;
-  }
-  for (const c10::Argument& result : schema.returns()) {
-    const auto is_it = [&](const c10::Argument& argument) {
-      return result.alias_info() != nullptr && result.alias_info()->isWrite() &&
-             argument.alias_info() != nullptr && *argument.alias_info() == *result.alias_info();
-    };
-    const auto same = std::ranges::find_if(schema.arguments(), is_it);
-    returned.push_back(same == schema.arguments().end()
-                           ? -1
-                           : static_cast<int>(same - schema.arguments().begin()));
-    deferrable = deferrable && holds(result.type(), c10::TypeKind::TensorType);
-  }
-  seeded = seeded || generator >= 0;
-  deferrable = deferrable && name.starts_with("aten::") && (writes || !returned.empty()) &&
-               !handle.hasTag(at::Tag::dynamic_output_shape) &&
-               !kValueDependent.contains(schema.name());
-}
-
 const std::vector<const Op*>& lowered_ops() { return lowered; }
 
 void register_ops() {
@@ -199,6 +146,7 @@ void register_ops() {
   }
   register_decompositions();
   register_autocast();
+  register_sparse_ops();
 }
 
 }  // namespace tarry::aten

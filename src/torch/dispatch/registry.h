@@ -1,39 +1,13 @@
-// Tells the dispatcher which ops Tarry handles, and keeps what is known of each.
+// Tells the dispatcher which ops Tarry handles.
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
+#include "torch/signature/op.h"
 
 namespace torch {
 class Library;
 }
 
-#include "torch/ops/lowering.h"
-
 namespace tarry::aten {
-
-struct Op {
-  explicit Op(const c10::OperatorHandle& handle);
-
-  struct Parameter {
-    bool scalar;    // its type is Scalar, so that even an integer is a run-time value
-    bool promotes;  // see ops::Arg
-    bool written;
-    bool takes_host;  // CPU tensors are uploaded instead of refused
-  };
-
-  c10::OperatorHandle handle;
-  std::string name;
-  std::vector<Parameter> parameters;
-  int inputs = 0;             // the parameters before the `out` ones
-  std::vector<int> returned;  // for each return, the parameter that it is, or -1
-  int generator = -1;         // the parameter
-  bool seeded = false, writes = false, copies = false;
-  // Whether the shapes of its results follow from those of its arguments, so that it can wait.
-  bool deferrable = true;
-  const ops::Lowering* lowering = nullptr;
-  std::atomic<int64_t>& aten_calls;
-  mutable std::atomic<int64_t> lowered_records = 0;
-};
 
 void register_ops();
 // Those that have a lowering.

@@ -29,18 +29,6 @@ bool accumulates_gradient(const Op& op, const at::Tensor& target) {
 
 }  // namespace
 
-at::TensorBase remember_first_tensor(at::TensorBase tensor) {
-  c10::raw::weak_intrusive_ptr::incref(tensor.unsafeGetTensorImpl());
-  buffer_of(tensor.storage()).first_tensor = tensor.unsafeGetTensorImpl();
-  return tensor;
-}
-
-void forget_first_tensor(runtime::Buffer& buffer) {
-  if (buffer.first_tensor.load() == nullptr) return;
-  if (void* first = buffer.first_tensor.exchange(nullptr))
-    c10::raw::weak_intrusive_ptr::decref(static_cast<c10::TensorImpl*>(first));
-}
-
 WriteKind classify_write(const OpSignature& signature, const Invocation& invocation) {
   WriteKind kind = WriteKind::Internal;
   for (int i = 0; i < signature.argument_operands; ++i) {

@@ -2,16 +2,12 @@
 //
 // A failed `x += y` must leave `x` as it was. But PyTorch builds many a new result in place, as it
 // pads by filling and copying, and there a failure must not leave a half-made tensor that looks
-// sound. Such a tensor is known by having no Python object yet.
+// valid. Such a tensor is known by having no Python object yet.
 #pragma once
 
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
-
-// For a tensor that has just been made with its storage, so that it is found from its views.
-at::TensorBase remember_first_tensor(at::TensorBase tensor);
-void forget_first_tensor(runtime::Buffer& buffer);
 
 // For an op that writes some of its arguments, and is about to be recorded.
 runtime::WriteKind classify_write(const OpSignature& signature, const Invocation& invocation);

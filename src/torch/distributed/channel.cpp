@@ -3,24 +3,21 @@
 #include <map>
 #include <thread>
 
-#include "runtime/engine.h"
-#include "runtime/hardware.h"
+#include "runtime/record/async_calls.h"
 #include "support/host.h"
 #include "support/stats.h"
 #include "torch/device/device.h"
 #include "torch/device/host_tensor.h"
 #include "torch/device/storage.h"
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
 namespace {
 
 using namespace std::chrono_literals;
 using c10d::OpType;
-using runtime::Engine;
 
 std::atomic<bool> abandoned = false;
-std::mutex channels_mutex;
 std::vector<std::weak_ptr<Channel>> channels;
 
 constexpr auto kForever = std::chrono::milliseconds::max();
@@ -48,11 +45,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   }
 
   void start(std::span<char* const> memory) {
-    // Only the CPU's own buffers stay where they are once this record has run.
-    const bool stays = !runtime::is_remote();
     for (size_t i = 0; i < models_.size(); ++i) {
       const at::Tensor host = in_memory(i, memory);
-      const bool direct = stays && host.is_contiguous() && !host.is_conj() && !host.is_neg();
+      const bool direct = host.is_contiguous() && !host.is_conj() && !host.is_neg();
       hosts_.push_back(direct ? host : host.clone(at::MemoryFormat::Contiguous));
     }
     WorkPtr work;
@@ -69,7 +64,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
       throw;
     }
     // Gloo's waits cannot be interrupted, and some of its work is done only within them.
-    std::thread([self = shared_from_this(), work] { self->see_through(*work); }).detach();
+    std::thread([self = shared_from_this(), work] { self->await_end(*work); }).detach();
     started_ = true;
     ++stats().collectives;
   }
@@ -92,11 +87,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     if (!started_) end("the step that computed its input failed");
   }
 
-  void launch(std::string_view cause) const {
-    if (!started_) with_torch_errors([&] { Engine::get().launch_calls(cause, false); });
+  void launch(const char* cause) const {
+    if (!started_) with_torch_errors([&] { runtime::launch_async_calls(cause, false); });
   }
 
-  bool ends_within(std::chrono::milliseconds timeout, std::string_view cause) const {
+  bool ends_within(std::chrono::milliseconds timeout, const char* cause) const {
     launch(cause);
     return channel_->wait_until(timeout, [&] { return ended_ || abandoned; });
   }
@@ -114,7 +109,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     return like_on(models_[i], borrow(memory[i], buffers_[i]->bytes));
   }
 
-  void see_through(c10d::Work& work) {
+  void await_end(c10d::Work& work) {
     const PlainDispatch plain;
     try {
       work.wait();
@@ -154,10 +149,10 @@ namespace {
 // The record that starts an exchange, or the one that waits for it.
 class Half : public runtime::Signature {
  public:
-  Half(std::shared_ptr<Exchange> exchange, Call which, size_t outputs, size_t inputs)
+  Half(std::shared_ptr<Exchange> exchange, Async which, size_t outputs, size_t inputs)
       : exchange_(std::move(exchange)) {
-    background = which;
-    name = which == Call::Starts ? "start of a collective" : "end of a collective";
+    async = which;
+    name = which == Async::Start ? "start of a collective" : "end of a collective";
     for (size_t i = 0; i < outputs + inputs; ++i)
       operands.push_back({ir::DType::Opaque, {}, {}, i < outputs});
     operands.push_back({ir::DType::Opaque, {}, {}, true, false, 1});
@@ -171,17 +166,16 @@ class Half : public runtime::Signature {
   ~Half() override { Half::skip(); }
 
   void skip() const override {
-    if (background == Call::Starts) exchange_->end_unless_started();
+    if (async == Async::Start) exchange_->end_unless_started();
   }
 
   void lower(std::span<const ir::Place>, std::span<const ir::Int>, int64_t) const override {
     ir::fail("a collective is not lowered");
   }
 
-  void call(std::span<char* const> buffers, const runtime::Operand*, const int64_t*,
-            int) const override {
+  void call(const runtime::CallArguments& call) const override {
     const PlainDispatch plain;
-    background == Call::Starts ? exchange_->start(buffers) : exchange_->wait(buffers);
+    async == Async::Start ? exchange_->start(call.buffers) : exchange_->wait(call.buffers);
   }
 
  private:
@@ -257,10 +251,10 @@ std::shared_ptr<Channel> Channel::open(c10::intrusive_ptr<c10d::Backend> gloo) {
   // A rank may block on something that we cannot see, while its peers wait for what it recorded.
   std::thread([weak = std::weak_ptr(channel)] {
     for (; !weak.expired() && !abandoned; std::this_thread::sleep_for(250ms)) {
-      Engine::get().launch_calls_if_idle(1s);
+      runtime::launch_async_calls_if_idle(1s);
     }
   }).detach();
-  const std::lock_guard lock(channels_mutex);
+  const std::lock_guard lock(mutex_of(Rank::Channels));
   std::erase_if(channels, [](const auto& old) { return old.expired(); });
   channels.push_back(channel);
   return channel;
@@ -279,8 +273,8 @@ bool Channel::is_broken() {
   return !failure_.empty();
 }
 
-c10::intrusive_ptr<c10d::Backend> Channel::gloo(std::string_view cause) {
-  with_torch_errors([&] { Engine::get().launch_calls(cause, true); });
+c10::intrusive_ptr<c10d::Backend> Channel::gloo(const char* cause) {
+  with_torch_errors([&] { runtime::launch_async_calls(cause, true); });
   throw_if_broken();
   return gloo_;
 }
@@ -294,7 +288,7 @@ WorkPtr Channel::run(OpType type, Tensors outputs, Tensors inputs, Collective co
     return work;
   }
   throw_if_broken();
-  std::vector<runtime::Argument> arguments;
+  std::vector<runtime::BufferView> arguments;
   for (const at::Tensor& tensor : tensors) {
     TORCH_CHECK(is_on_device(tensor),
                 "Expected all tensors of a collective to be on the same device, but found ",
@@ -304,10 +298,11 @@ WorkPtr Channel::run(OpType type, Tensors outputs, Tensors inputs, Collective co
   }
   auto exchange = std::make_shared<Exchange>(shared_from_this(), type, tensors, outputs.size(),
                                              std::move(collective));
-  const auto half = [&](Half::Call which) {
+  const auto half = [&](Half::Async which) {
     return std::make_shared<Half>(exchange, which, outputs.size(), inputs.size());
   };
-  Engine::get().record_call(half(Half::Call::Starts), half(Half::Call::Ends), std::move(arguments));
+  runtime::record_async_call(half(Half::Async::Start), half(Half::Async::End),
+                             std::move(arguments));
   return c10::make_intrusive<RecordedWork>(type, std::move(outputs), std::move(exchange),
                                            ++sequence_number_, options_->timeout);
 }
@@ -326,7 +321,7 @@ bool Channel::wait_until(std::chrono::milliseconds timeout, const std::function<
 
 void Channel::drain() {
   if (process_ != getpid() || abandoned) return;
-  with_torch_errors([] { Engine::get().launch_calls("the end of a process group", true); });
+  with_torch_errors([] { runtime::launch_async_calls("the end of a process group", true); });
   wait_until(kForever, [&] { return unfinished_ == receiving_; });
 }
 
@@ -344,7 +339,7 @@ void Channel::close() {
 }
 
 void Channel::drain_all() {
-  std::unique_lock lock(channels_mutex);
+  std::unique_lock lock(mutex_of(Rank::Channels));
   const auto all = channels;
   lock.unlock();
   for (const auto& weak : all) {

@@ -18,7 +18,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // that were recorded before.
   WorkPtr run(c10d::OpType type, Tensors outputs, Tensors inputs, Collective collective);
   // For a direct call, which comes after all the collectives that were recorded before it.
-  c10::intrusive_ptr<c10d::Backend> gloo(std::string_view cause);
+  c10::intrusive_ptr<c10d::Backend> gloo(const char* cause);
   const c10::intrusive_ptr<c10d::Backend::Options>& options() const { return options_; }
   // How many collectives have been asked for, whether or not they have started.
   uint64_t sequence_number() const { return sequence_number_; }

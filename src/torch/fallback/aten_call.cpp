@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "diagnostics/journal.h"
 #include "ir/philox.h"
+#include "runtime/exec/device.h"
+#include "runtime/record/host_access.h"
 #include "support/stats.h"
 #include "torch/device/device.h"
 #include "torch/device/host_tensor.h"
@@ -23,7 +24,7 @@ constexpr int64_t kMostDryRunElements = 1 << 18;
 // What is known of an ATen call's cost is its operands' size; assume a good deal for each element.
 constexpr int64_t kWorkPerElement = 100;
 
-Geometry geometry_of(const at::Tensor& tensor) {
+OperandType type_of(const at::Tensor& tensor) {
   return {ir::DType::Opaque, tensor.sizes().vec(), tensor.strides().vec()};
 }
 
@@ -65,6 +66,7 @@ class AtenCall : public OpSignature {
  public:
   AtenCall(const Op& op, const Invocation& invocation, Arguments arguments)
       : OpSignature(op, invocation) {
+    if (invocation.declined) declined = *invocation.declined;
     for (const c10::IValue& argument : arguments) {
       // Device tensors are kept as empty stand-ins, and CPU scalars as they are now.
       arguments_.push_back(argument.isGenerator()
@@ -128,15 +130,16 @@ class AtenCall : public OpSignature {
     ir::fail("an ATen call is not lowered");
   }
 
-  void call(std::span<char* const> buffers, const runtime::Operand* placed, const int64_t* scalars,
-            int threads) const override {
+  void call(const runtime::CallArguments& call) const override {
     const PlainDispatch plain;
-    const std::vector<at::Tensor> hosts = host_operands(*this, buffers, placed, threads);
+    const std::vector<at::Tensor> hosts = host_operands(*this, call);
     for (size_t i = 0; i < models_.size(); ++i) copy_flags(hosts[i], models_[i]);
-    const c10::Stack results = call_on_host(op, on_host(arguments_, hosts), scalars + seed_scalar);
+    const c10::Stack results =
+        call_on_host(op, on_host(arguments_, hosts), call.scalars + seed_scalar);
     for (int i = 0; i < argument_operands; ++i) {
-      TORCH_CHECK(hosts[i].sizes() == operands[i].sizes && hosts[i].storage().data() == buffers[i],
-                  "tarry: ", op.name, " resized an argument, which it did not do before");
+      TORCH_CHECK(
+          hosts[i].sizes() == operands[i].sizes && hosts[i].storage().data() == call.buffers[i],
+          "tarry: ", op.name, " resized an argument, which it did not do before");
     }
     auto next = hosts.begin() + argument_operands;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -163,13 +166,17 @@ class AtenCall : public OpSignature {
 
 // Follows a kernel that has resized an argument, moved its storage, or made it a conjugate view.
 void write_back(const at::Tensor& tensor, const at::Tensor& host) {
+  const auto address = [&] {
+    runtime::Buffer& buffer = buffer_of(tensor.storage());
+    return buffer.device.map(buffer, runtime::MapMode::Write);
+  };
   tensor._set_conj(host.is_conj());
-  if (host.storage().data() != buffer_of(tensor.storage()).memory.data()) {
+  if (host.storage().data() != address()) {
     const auto bytes = static_cast<int64_t>(host.storage().nbytes());
     const at::Tensor moved = upload(tensor_on(host.storage(), at::kByte, {bytes}, {1}, 0));
     tensor.storage().set_data_ptr_noswap(std::move(moved.storage().mutable_data_ptr()));
     tensor.storage().set_nbytes(bytes);
-    host.storage().set_data_ptr_noswap({buffer_of(tensor.storage()).memory.data(), c10::kCPU});
+    host.storage().set_data_ptr_noswap({address(), c10::kCPU});
   }
   if (host.sizes() != tensor.sizes() || host.strides() != tensor.strides()) {
     tensor.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides(),
@@ -179,20 +186,20 @@ void write_back(const at::Tensor& tensor, const at::Tensor& host) {
 
 }  // namespace
 
-std::vector<at::Tensor> host_operands(const OpSignature& signature, std::span<char* const> buffers,
-                                      const runtime::Operand* placed, int threads) {
-  if (at::get_num_threads() != threads) at::set_num_threads(threads);
+std::vector<at::Tensor> host_operands(const OpSignature& signature,
+                                      const runtime::CallArguments& call) {
+  if (at::get_num_threads() != call.threads) at::set_num_threads(call.threads);
   // Operands in one buffer share a storage, as kernels look at that to find overlaps.
   std::map<char*, c10::Storage> storages;
   std::vector<at::Tensor> hosts;
   for (size_t i = 0; i < signature.operands.size(); ++i) {
-    const Geometry& operand = signature.operands[i];
+    const OperandType& operand = signature.operands[i];
     const c10::ScalarType dtype = signature.dtypes[i];
-    const size_t bytes = (placed[i].offset + signature.extents[i]) * c10::elementSize(dtype);
+    const size_t bytes = (call.offsets[i] + signature.extents[i]) * c10::elementSize(dtype);
     const c10::Storage& storage =
-        storages.try_emplace(buffers[i], borrow(buffers[i], 0)).first->second;
+        storages.try_emplace(call.buffers[i], borrow(call.buffers[i], 0)).first->second;
     storage.set_nbytes(std::max(bytes, storage.nbytes()));
-    hosts.emplace_back(tensor_on(storage, dtype, operand.sizes, operand.strides, placed[i].offset));
+    hosts.emplace_back(tensor_on(storage, dtype, operand.sizes, operand.strides, call.offsets[i]));
   }
   return hosts;
 }
@@ -201,7 +208,7 @@ SignaturePtr infer_shapes(const Op& op, const Invocation& invocation, Arguments 
   int64_t elements = 0;
   bool reals = false, indices = false;
   for (const at::Tensor* tensor : invocation.tensors) {
-    elements += std::max(tensor->numel(), extent_of(geometry_of(*tensor)));
+    elements += std::max(tensor->numel(), extent_of(type_of(*tensor)));
     (c10::isIntegralType(tensor->scalar_type(), false) ? indices : reals) = true;
   }
   // Kernels trust some of their indices, such as pivots, to be in range, and zero may not be.
@@ -210,7 +217,7 @@ SignaturePtr infer_shapes(const Op& op, const Invocation& invocation, Arguments 
   std::vector<at::Tensor> hosts;
   for (const at::Tensor* tensor : invocation.tensors) {
     const at::Tensor zeros =
-        at::zeros({extent_of(geometry_of(*tensor)) * tensor->element_size()}, at::kByte);
+        at::zeros({extent_of(type_of(*tensor)) * tensor->element_size()}, at::kByte);
     hosts.emplace_back(
         tensor_on(zeros.storage(), tensor->scalar_type(), tensor->sizes(), tensor->strides(), 0));
     copy_flags(hosts.back(), *tensor);
@@ -230,7 +237,7 @@ c10::Stack run_now(const Op& op, const Invocation& invocation, Arguments argumen
   const PlainDispatch plain;
   const auto call =
       signature != nullptr ? std::make_shared<AtenCall>(op, invocation, arguments) : nullptr;
-  std::vector<runtime::Access> accesses;
+  std::vector<runtime::HostAccess> accesses;
   for (size_t i = 0; i < arguments.size(); ++i) {
     for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
       if (!is_on_device(tensor)) return;
@@ -241,16 +248,20 @@ c10::Stack run_now(const Op& op, const Invocation& invocation, Arguments argumen
   const std::vector<const at::Tensor*>& tensors = invocation.tensors;
   const int64_t* stream = std::to_address(invocation.scalars.end() - (op.seeded ? 2 : 0));
   ++stats().host_reads;
-  runtime::Engine::get().acquire(accesses, op.name + ", which has to run at once");
-  const bool watched = runtime::Journal::wants(runtime::Journal::Level::Everything);
-  const runtime::Timed timed(runtime::Activity::Call, op.name, watched ? host().caller() : nullptr);
+  using Kind = runtime::Cause::Kind;
+  runtime::acquire(accesses,
+                   {(op.name + ", which has to run at once").c_str(), Kind::OpNeedsValues});
+  const char* const declined = invocation.declined ? invocation.declined->c_str() : "";
+  const runtime::Timed timed(runtime::Activity::Call,
+                             {op.name.c_str(), Kind::OpNeedsValues, declined},
+                             runtime::listener().wants_times() ? host().caller() : nullptr);
 
   std::map<runtime::Buffer*, c10::Storage> storages;
   std::vector<at::Tensor> hosts;
   for (size_t i = 0; i < tensors.size(); ++i) {
     runtime::Buffer* buffer = accesses[i].buffer;
     const auto [storage, is_new] =
-        storages.try_emplace(buffer, borrow(buffer->memory.data(), buffer->bytes));
+        storages.try_emplace(buffer, borrow(accesses[i].data, buffer->bytes));
     // Kernels refuse to resize an `out` that is also an input, which they tell by identity.
     size_t first = is_new ? i : 0;
     while (!tensors[first]->is_same(*tensors[i])) ++first;

@@ -1,18 +1,19 @@
 // Ops that run PyTorch's own CPU kernel on the device's memory.
 //
-// That kernel is also their shape rule. A small op is rehearsed on zeros, which costs no cut. Any
-// other runs at once the first time, and what it returned then is expected of it from then on.
+// That kernel is also their shape rule. For a small op, shapes are inferred by a dry run on zeros,
+// which costs no cut. Any other runs at once the first time, and must give the same shapes from
+// then on.
 #pragma once
 
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
 
 // A record's operands as CPU tensors on the same memory. Also gives ATen that many threads.
-std::vector<at::Tensor> host_operands(const OpSignature& signature, std::span<char* const> buffers,
-                                      const runtime::Operand* placed, int threads);
+std::vector<at::Tensor> host_operands(const OpSignature& signature,
+                                      const runtime::CallArguments& call);
 
-// Null if the op is not suited to a rehearsal, or fails on zeros.
+// Null if the op is not suited to a dry run, or fails on zeros.
 SignaturePtr infer_shapes(const Op& op, const Invocation& invocation, Arguments arguments);
 
 // Waits for the arguments, runs the op, and returns its results. If `signature` is given, and the

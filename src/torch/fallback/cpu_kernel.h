@@ -1,7 +1,7 @@
 // Calls PyTorch's CPU kernels in a way that avoids their known faults.
 #pragma once
 
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
 

@@ -14,13 +14,13 @@ namespace {
 using Kind = ops::Arg::Kind;
 
 // For ops whose own CPU kernel is missing, or has private results.
-struct Twin {
+struct Substitute {
   size_t results;  // how many of the first ones are comparable
   const char* name = nullptr;
   std::vector<int> arguments = {};
 };
 
-const std::map<std::string, Twin> kTwins = {
+const std::map<std::string, Substitute> kSubstitutes = {
     {"aten::_scaled_dot_product_fused_attention_overrideable",
      {1, "aten::_scaled_dot_product_flash_attention_for_cpu", {0, 1, 2, 4, 5, 3, 7}}},
     {"aten::_scaled_dot_product_fused_attention_overrideable_backward",
@@ -72,37 +72,37 @@ struct Rebuilder {
 
 }  // namespace
 
-void call_reference_kernel(const OpSignature& signature, std::span<char* const> buffers,
-                           const runtime::Operand* placed, const int64_t* scalars, int threads) {
+void call_reference_kernel(const OpSignature& signature, const runtime::CallArguments& call) {
   const PlainDispatch plain;
   const Op& op = signature.op;
-  const std::vector<at::Tensor> hosts = host_operands(signature, buffers, placed, threads);
+  const std::vector<at::Tensor> hosts = host_operands(signature, call);
   c10::Stack stack;
   bool random = op.seeded;
   for (const c10::Argument& parameter : op.handle.schema().arguments()) {
     stack.push_back(
-        Rebuilder{signature, hosts, scalars}(signature.args[stack.size()], parameter.type()));
+        Rebuilder{signature, hosts, call.scalars}(signature.args[stack.size()], parameter.type()));
     if (parameter.name() == "dropout_p") random = stack.back().toDouble() != 0;
   }
   if (random) throw runtime::NoReference();  // the CPU draws other numbers
-  const auto listed = kTwins.find(op.name);
-  const Twin twin = listed != kTwins.end() ? listed->second : Twin{op.returned.size()};
+  const auto listed = kSubstitutes.find(op.name);
+  const Substitute substitute =
+      listed != kSubstitutes.end() ? listed->second : Substitute{op.returned.size()};
   try {
-    if (twin.name == nullptr) {
+    if (substitute.name == nullptr) {
       call_cpu_kernel(op, stack);
     } else {
       const c10::Stack own = std::exchange(stack, {});
-      for (int position : twin.arguments) stack.push_back(own[position]);
-      c10::Dispatcher::singleton().findSchemaOrThrow(twin.name, "").callBoxed(stack);
+      for (int position : substitute.arguments) stack.push_back(own[position]);
+      c10::Dispatcher::singleton().findSchemaOrThrow(substitute.name, "").callBoxed(stack);
     }
   } catch (const c10::NotImplementedError&) {
     throw runtime::NoReference();
   } catch (const c10::Error&) {
     // A kernel that stands in for another need not take all of that one's arguments.
-    if (twin.name != nullptr) throw runtime::NoReference();
+    if (substitute.name != nullptr) throw runtime::NoReference();
     throw;
   }
-  for (size_t i = 0; i < twin.results; ++i) {
+  for (size_t i = 0; i < substitute.results; ++i) {
     if (op.returned[i] >= 0) continue;
     auto operand = signature.returns[i].operands.begin();
     for_each_tensor(stack[i], [&](const at::Tensor& result) {

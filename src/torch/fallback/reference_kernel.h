@@ -1,13 +1,12 @@
 // Runs a lowered op by PyTorch's CPU kernel after all, for the `check` mode to compare with.
 #pragma once
 
-#include "torch/dispatch/invocation.h"
+#include "torch/signature/invocation.h"
 
 namespace tarry::aten {
 
 // As Signature::call. Throws if no CPU kernel gives the same numbers. Results that the kernel
 // lacks, or keeps only for its own gradient, are left as they are.
-void call_reference_kernel(const OpSignature& signature, std::span<char* const> buffers,
-                           const runtime::Operand* placed, const int64_t* scalars, int threads);
+void call_reference_kernel(const OpSignature& signature, const runtime::CallArguments& call);
 
 }  // namespace tarry::aten

@@ -2,6 +2,7 @@
 // Inputs are [batch, head, position, feature]; results are [batch, position, head, feature].
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/gemm/gemm.h"

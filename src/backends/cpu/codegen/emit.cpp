@@ -8,7 +8,7 @@
 
 #include "backends/cpu/codegen/kernel.h"
 #include "backends/cpu/codegen/math.h"
-#include "backends/cpu/isa.h"
+#include "backends/cpu/machine/isa.h"
 
 namespace tarry::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "backends/cpu/codegen/math.h"
-#include "backends/cpu/isa.h"
+#include "backends/cpu/machine/isa.h"
 #include "ir/element.h"
 
 namespace tarry::cpu {

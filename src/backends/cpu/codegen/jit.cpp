@@ -17,12 +17,12 @@
 #include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/Scalar.h>
 
-#include <mutex>
 #include <set>
 
 #include "backends/cpu/codegen/math.h"
-#include "backends/cpu/isa.h"
+#include "backends/cpu/machine/isa.h"
 #include "ir/error.h"
+#include "support/locks.h"
 
 namespace tarry::cpu {
 namespace {
@@ -96,16 +96,15 @@ const std::string& jit_target() {
 
 // Making one costs as much as compiling a small kernel, and only one thread can use it at a time.
 std::shared_ptr<llvm::TargetMachine> borrow_machine() {
-  static std::mutex mutex;
   static auto* const idle = new std::vector<llvm::TargetMachine*>();
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_of(Rank::TargetMachines));
   if (idle->empty())
     idle->push_back(
         checked(orc::JITTargetMachineBuilder(target()).createTargetMachine()).release());
   llvm::TargetMachine* const machine = idle->back();
   idle->pop_back();
   return {machine, [](llvm::TargetMachine* returned) {
-            const std::lock_guard lock(mutex);
+            const std::lock_guard lock(mutex_of(Rank::TargetMachines));
             idle->push_back(returned);
           }};
 }

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backends/cpu/codegen/jit.h"
-#include "backends/cpu/exec/thread_pool.h"
+#include "backends/cpu/machine/thread_pool.h"
 #include "support/disk_cache.h"
 #include "support/fault_injection.h"
 #include "support/settings.h"
@@ -32,6 +32,21 @@ Words key_of(const KernelSpec& spec) {
   return key;
 }
 
+std::string object_for(const std::string& source, const DiskCache& disk) {
+  if (dumps(kDumpKernels)) std::cerr << source;
+  if (dumps(kDumpAssembly)) std::cerr << compile(source, Output::Assembly);
+  faults::compile.check();
+  const std::string key = jit_target() + "\n" + source;
+  if (auto stored = disk.load(key)) {
+    ++stats().kernels_loaded;
+    return *std::move(stored);
+  }
+  std::string object = compile(source, Output::Object);
+  ++stats().kernels_compiled;
+  disk.store(key, object);
+  return object;
+}
+
 }  // namespace
 
 std::shared_ptr<const Kernel> KernelCache::request(const KernelSpec& spec) {
@@ -41,12 +56,8 @@ std::shared_ptr<const Kernel> KernelCache::request(const KernelSpec& spec) {
     const auto is_it = [&](const Request& request) { return request.kernel == *known; };
     if ((*known)->function != nullptr || std::ranges::any_of(requested_, is_it)) return *known;
   }
-  KernelSource source = emit_kernel(spec);
-  if (dumps(kDumpKernels)) std::cerr << source.text;
-  if (dumps(kDumpAssembly)) std::cerr << compile(source.text, Output::Assembly);
   auto kernel = std::make_shared<Kernel>();
-  kernel->scratch_rows = source.scratch_rows;
-  requested_.push_back({kernel, std::move(source.text)});
+  requested_.push_back({kernel, spec});
   return kernels_.insert(key, kernel, 1, kMostKernels);
 }
 
@@ -54,25 +65,19 @@ void KernelCache::compile_requested(int threads) {
   const std::vector<Request> requests = std::exchange(requested_, {});
   if (requests.empty()) return;
   const DiskCache disk;
-  const std::string target = jit_target() + "\n";
   std::vector<std::string> objects(requests.size());
   std::vector<std::exception_ptr> errors(requests.size());
-  parallel_for(std::ssize(requests), threads, [&](int64_t i, int) {
+  const auto build = [&](int64_t i, int) {
     try {
-      faults::compile.check();
-      const std::string key = target + requests[i].source;
-      if (auto stored = disk.load(key)) {
-        objects[i] = *std::move(stored);
-        ++stats().kernels_loaded;
-      } else {
-        objects[i] = compile(requests[i].source, Output::Object);
-        ++stats().kernels_compiled;
-        disk.store(key, objects[i]);
-      }
+      const KernelSource source = emit_kernel(requests[i].spec);
+      requests[i].kernel->scratch_rows = source.scratch_rows;
+      objects[i] = object_for(source.text, disk);
     } catch (...) {
       errors[i] = std::current_exception();
     }
-  });
+  };
+  const bool in_order = dumps(kDumpKernels) || dumps(kDumpAssembly);
+  parallel_for(std::ssize(requests), in_order ? 1 : threads, build, Team::Compiler);
   for (size_t i = 0; i < requests.size(); ++i) {
     if (errors[i]) std::rethrow_exception(errors[i]);
     load_object(objects[i], *requests[i].kernel);

@@ -7,16 +7,18 @@
 
 namespace tarry::cpu {
 
+// For one thread at a time.
 class KernelCache {
  public:
   // The kernel cannot run before `compile_requested` has returned.
   std::shared_ptr<const Kernel> request(const KernelSpec& spec);
+  // Generates and compiles them on that many threads, and links them.
   void compile_requested(int threads);
 
  private:
   struct Request {
     std::shared_ptr<Kernel> kernel;
-    std::string source;
+    KernelSpec spec;
   };
 
   Lru<Words, std::shared_ptr<Kernel>, WordsHash> kernels_;

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/conv/winograd.h"
-#include "backends/cpu/gemm/packed_weights.h"
+#include "backends/cpu/exec/packed_weights.h"
 #include "backends/cpu/gemm/paired.h"
 
 namespace tarry::cpu {
@@ -86,8 +86,8 @@ class DenseStep : public ConvolutionStep {
     const View& weight = filters.weight;
     // Half weights stay as small as they are.
     if (constant_weight_ >= 0 && (weight.dtype == ir::DType::F32 || panels.paired)) {
-      runtime::Buffer& buffer = *context.trace.slots[constant_weight_].buffer;
-      Words key = {weight.data - buffer.memory.data(), static_cast<int64_t>(weight.dtype),
+      runtime::Buffer& buffer = context.execution.buffer(constant_weight_);
+      Words key = {weight.data - address_of(buffer), static_cast<int64_t>(weight.dtype),
                    filters.column_axis, static_cast<int64_t>(form)};
       key.insert(key.end(), weight.sizes, weight.strides + 4);
       key.insert(key.end(), filters.order.begin(), filters.order.end());

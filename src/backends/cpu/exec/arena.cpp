@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/exec/thread_pool.h"
+#include "backends/cpu/machine/thread_pool.h"
 
 namespace tarry::cpu {
 namespace {

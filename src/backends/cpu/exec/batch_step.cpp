@@ -55,13 +55,12 @@ void BatchStep::run(const Context& context) const {
   }
   if (small_work == 0) return;
   const int64_t scratch = small_scratch_bytes(context.numbers);
-  parallel_for(
-      std::ssize(members_), small_work < kParallelWork ? 1 : context.threads,
-      [&](int64_t i, int thread) {
-        if (!members_[i]->is_small(context.numbers)) return;
-        members_[i]->run({context.numbers, context.storages, context.scratch + thread * scratch, 1,
-                          context.trace, context.propagation});
-      });
+  parallel_for(std::ssize(members_), small_work < kParallelWork ? 1 : context.threads,
+               [&](int64_t i, int thread) {
+                 if (!members_[i]->is_small(context.numbers)) return;
+                 members_[i]->run({context.numbers, context.storages,
+                                   context.scratch + thread * scratch, 1, context.execution});
+               });
 }
 
 std::vector<const Step*> BatchStep::parts() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 namespace tarry::cpu {
 
@@ -23,18 +24,18 @@ EarlyOutputs::EarlyOutputs(const Plan& plan, const ir::Graph& graph) {
   }
 }
 
-void EarlyOutputs::serve(Request& request, int steps, const runtime::Trace& trace,
-                         const runtime::Signals& signals) const {
-  const runtime::Buffer* wanted = signals.wanted.load(std::memory_order_relaxed);
+void EarlyOutputs::serve(Request& request, int steps, const runtime::Execution& execution) const {
+  const runtime::Buffer* wanted = execution.wanted();
   if (wanted == nullptr) return;
   if (std::exchange(request.buffer, wanted) != wanted) {
     const auto found = std::ranges::find(
-        due_, wanted, [&](const auto& due) { return trace.slots[due.first].buffer.get(); });
-    request.due = found == due_.end() || !trace.slots[found->first].final ? kNever : found->second;
+        due_, wanted, [&](const auto& due) { return &execution.buffer(due.first); });
+    request.due = found == due_.end() ? kNever : found->second;
+    request.slot = found == due_.end() ? -1 : found->first;
   }
   if (steps < request.due) return;
   request.due = kNever;
-  signals.deliver(wanted);
+  execution.deliver(request.slot);
 }
 
 }  // namespace tarry::cpu

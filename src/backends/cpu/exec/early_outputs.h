@@ -10,13 +10,13 @@ class EarlyOutputs {
   // What one run knows of the buffer that was last asked for.
   struct Request {
     const runtime::Buffer* buffer = nullptr;
-    int due = kNever;
+    int64_t slot = -1;
+    int due = kNever;  // the number of steps after which it is final
   };
 
   EarlyOutputs(const Plan& plan, const ir::Graph& graph);
   // For after `steps` steps that met no failure.
-  void serve(Request& request, int steps, const runtime::Trace& trace,
-             const runtime::Signals& signals) const;
+  void serve(Request& request, int steps, const runtime::Execution& execution) const;
 
  private:
   static constexpr int kNever = INT32_MAX;

@@ -15,19 +15,7 @@ class CallStep : public Step {
   explicit CallStep(const LibraryCall& call) : node_(call.id), record_(call.node.index) {}
 
   void run(const Context& context) const override {
-    const runtime::Trace& trace = context.trace;
-    const runtime::Record& record = trace.records[record_];
-    // A library kernel need not be safe on garbage.
-    if (context.propagation.skips(record)) return record.signature->skip();
-    std::vector<char*> buffers;
-    buffers.reserve(reads.size());
-    for (int storage : reads) buffers.push_back(context.storages[storage]);
-    try {
-      record.signature->call(buffers, trace.operands.data() + record.first_operand,
-                             trace.scalars.data() + record.first_scalar, trace.threads);
-    } catch (...) {
-      context.propagation.fail(record, std::current_exception());
-    }
+    context.execution.call(record_, [&](size_t i, bool) { return context.storages[reads[i]]; });
   }
 
   std::string describe(const int64_t*) const override {
@@ -35,6 +23,7 @@ class CallStep : public Step {
   }
   ir::NodeId verdict() const override { return node_; }
   bool is_kernel() const override { return false; }
+  bool is_call() const override { return true; }
 
  private:
   ir::NodeId node_;
@@ -53,8 +42,7 @@ class CheckStep : public Step {
   void run(const Context& context) const override {
     const int64_t offender = *reinterpret_cast<const int64_t*>(offender_.view(context).data);
     if (offender == ir::kPassed) return;
-    context.propagation.fail(context.trace.records[record_],
-                             runtime::error_of(check_, offender, context.numbers[bound_]));
+    context.execution.fail(record_, check_, offender, context.numbers[bound_]);
   }
 
   std::string describe(const int64_t*) const override { return "check"; }

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/codegen/kernel_cache.h"
 #include "backends/cpu/exec/step.h"
-#include "backends/cpu/exec/thread_pool.h"
+#include "backends/cpu/machine/thread_pool.h"
 
 namespace tarry::cpu {
 

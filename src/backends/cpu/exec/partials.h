@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/exec/step.h"
-#include "backends/cpu/exec/thread_pool.h"
+#include "backends/cpu/machine/thread_pool.h"
 
 namespace tarry::cpu {
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "runtime/backend.h"
+#include "runtime/exec/execution.h"
 
 namespace tarry::cpu {
 
@@ -13,7 +13,7 @@ namespace tarry::cpu {
 constexpr int kScalarStorage = 0, kNullStorage = 1;
 
 struct Storage {
-  int64_t slot;  // of the trace, or ir::kScratchBuffer for a part of the arena
+  int64_t slot;  // of the program, or ir::kScratchBuffer for a part of the arena
   ir::Int bytes;
 };
 
@@ -39,8 +39,7 @@ struct Context {
   char* const* storages;
   char* scratch;  // as large as any step asked for
   int threads;
-  const runtime::Trace& trace;
-  runtime::ErrorPropagation& propagation;
+  runtime::Execution& execution;
 };
 
 // An Access with its numbers filled in. Strides count elements.
@@ -85,6 +84,7 @@ class Step {
   virtual std::string describe(const int64_t* numbers) const = 0;
   // Whether it counts in `kernels_launched`.
   virtual bool is_kernel() const { return true; }
+  virtual bool is_call() const { return false; }
   // The Check or Call whose verdict it gives, if any.
   virtual ir::NodeId verdict() const { return ir::kNone; }
   // Steps that do the same when they run one after another.

@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "backends/cpu/exec/thread_pool.h"
 #include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/machine/thread_pool.h"
 
 namespace tarry::cpu {
 

@@ -1,6 +1,6 @@
 #include "backends/cpu/exec/library_steps.h"
+#include "backends/cpu/exec/packed_weights.h"
 #include "backends/cpu/gemm/gemm.h"
-#include "backends/cpu/gemm/packed_weights.h"
 #include "backends/cpu/gemm/paired.h"
 
 namespace tarry::cpu {
@@ -41,9 +41,9 @@ class MatmulStep : public ProductStep {
     const Panels panels{depth, columns, multiplies_in_pairs(a.dtype)};
     const float* kept = nullptr;
     if (constant_b_ >= 0 && b.strides[0] == 0 && is_worth_keeping(panels, b.dtype, rows)) {
-      runtime::Buffer& buffer = *context.trace.slots[constant_b_].buffer;
+      runtime::Buffer& buffer = context.execution.buffer(constant_b_);
       kept = packed_weights(buffer,
-                            {b.data - buffer.memory.data(), static_cast<int64_t>(b.dtype),
+                            {b.data - address_of(buffer), static_cast<int64_t>(b.dtype),
                              panels.paired, depth, columns, b.strides[1], b.strides[2]},
                             panels.bytes(),
                             [&](float* to) { panels.pack(matrix_of(b, 0), to, context.threads); });

@@ -1,6 +1,6 @@
 #include "backends/cpu/gemm/microkernel.h"
 
-#include "backends/cpu/isa.h"
+#include "backends/cpu/machine/isa.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

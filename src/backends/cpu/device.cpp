@@ -1,0 +1,41 @@
+#include "backends/cpu/device.h"
+
+#include "backends/cpu/exec/executable.h"
+#include "backends/cpu/exec/packed_weights.h"
+#include "backends/cpu/machine/thread_pool.h"
+#include "backends/cpu/schedule/schedule.h"
+
+namespace tarry::cpu {
+namespace {
+
+class CpuDevice : public runtime::Device {
+ public:
+  CpuDevice() : Device(0) {}
+
+  std::unique_ptr<runtime::Executable> compile(ir::Graph& graph, int threads) override {
+    Plan plan = schedule(graph, kernels_);
+    kernels_.compile_requested(std::min(threads, available_cores()));
+    return make_executable(std::move(plan), graph, allocator);
+  }
+
+  char* map(runtime::Buffer& buffer, runtime::MapMode mode) override {
+    if (!buffer.allocation)
+      buffer.allocation = std::make_unique<Allocation>(allocator.allocate(buffer.bytes));
+    if (mode != runtime::MapMode::Read) allocation_of(buffer).packed.reset();
+    return address_of(buffer);
+  }
+
+  void release_memory() override { drop_packed_weights(); }
+
+ private:
+  KernelCache kernels_;
+};
+
+}  // namespace
+
+runtime::Device& device() {
+  static auto* const instance = new CpuDevice();
+  return *instance;
+}
+
+}  // namespace tarry::cpu

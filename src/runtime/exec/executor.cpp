@@ -1,0 +1,234 @@
+#include "runtime/exec/executor.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "runtime/exec/device.h"
+
+namespace tarry::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// The executor whose device this thread has.
+thread_local Executor* running_on = nullptr;
+
+// Whether running it, and compiling it, take too little time for anyone to need Ctrl-C.
+bool is_short(const Trace* trace) {
+  return trace != nullptr && trace->work < 100'000'000 && trace->records.size() < 512;
+}
+
+}  // namespace
+
+// A busy stream is used again too, or short-lived threads could launch without a bound.
+Stream& Executor::take_stream() {
+  [[maybe_unused]] static const bool registered =
+      drain_before_fork(drain) && after_fork_in_child(restart_in_child);
+  const auto load = [](const Stream& stream) {
+    return stream.has_owner ? UINT64_MAX : stream.in_flight();
+  };
+  const auto least = std::ranges::min_element(streams_, {}, load);
+  Stream& stream =
+      least == streams_.end() || least->has_owner ? streams_.emplace_back(device_) : *least;
+  stream.has_owner = true;
+  return stream;
+}
+
+// The stream with the oldest launch that can start now.
+Stream* Executor::next_ready() {
+  Stream* next = nullptr;
+  for (Stream& stream : streams_) {
+    if (can_start(stream) && (next == nullptr || stream.waiting_[0].age < next->waiting_[0].age))
+      next = &stream;
+  }
+  return next;
+}
+
+void Executor::wake() {
+  if (closed_ || next_ready() == nullptr) return;
+  if (!has_idle_worker_) std::thread([this] { work(); }).detach();
+  has_idle_worker_ = true;
+  ++wakes_;
+  work_arrived_.notify_one();
+}
+
+void Executor::wake_all() {
+  for (Device* device : devices()) device->executor.wake();
+}
+
+void Executor::work() {
+  pthread_setname_np(pthread_self(), "tarry-worker");
+  Lock lock = lock_runtime();
+  for (bool was_early = false; true;) {
+    Stream* stream = nullptr;
+    work_arrived_.wait(lock, [&] { return !closed_ && (stream = next_ready()) != nullptr; });
+    const bool early = stream->next_trace() != nullptr && stream->next_trace()->early;
+    has_idle_worker_ = false;
+    run_next(lock, *stream);
+    if (std::exchange(has_idle_worker_, true)) return wake();  // another has taken its place
+    if (std::exchange(was_early, early) || early) stay_awake(lock);
+  }
+}
+
+// Early launches come in quick succession, and waking this thread costs the one that records.
+void Executor::stay_awake(Lock& lock) {
+  const auto deadline = Clock::now() + 2ms;
+  const uint64_t seen = wakes_;
+  if (next_ready() != nullptr) return;
+  lock.unlock();
+  while (wakes_ == seen && Clock::now() < deadline) std::this_thread::yield();
+  while (!lock.try_lock()) std::this_thread::yield();
+}
+
+// The caller sees to this device's next launch.
+void Executor::run_next(Lock& lock, Stream& stream) {
+  busy_ = true;
+  ++started_;
+  Executor* const outer = std::exchange(running_on, this);
+  stream.run_next(lock);
+  running_on = outer;
+  --started_;
+  busy_ = false;
+  notify_waiters();
+  for (Device* other : devices()) {
+    if (other != &device_) other->executor.wake();
+  }
+}
+
+bool Executor::compile_off_stream(const std::function<void()>& compile) {
+  if (running_on == nullptr) return compile(), true;
+  Executor& own = *running_on;
+  Lock lock = lock_runtime();
+  const bool is_first = !std::exchange(own.compiling_, true);
+  own.busy_ = false;
+  own.notify_waiters();
+  std::exception_ptr error;
+  try {
+    own.wake();
+    own.progress_.wait(lock, [&] { return is_first || !own.compiling_; });
+    lock.unlock();
+    if (is_first) compile();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  if (!lock) lock.lock();
+  ++own.resuming_;
+  own.progress_.wait(lock, [&] { return !own.busy_; });
+  --own.resuming_;
+  own.busy_ = true;
+  // The others look again only after this launch has had the device, and has cached its result.
+  if (is_first) own.compiling_ = false;
+  own.notify_waiters();
+  if (error) std::rethrow_exception(error);
+  return is_first;
+}
+
+void Executor::wait(Lock& lock, Event event, const Buffer* to_read) {
+  if (is_finished(event)) return;
+  Stream& stream = *event.stream;
+  const auto done = [&] {
+    return is_finished(event) || (to_read != nullptr && stream.delivered_ == to_read &&
+                                  stream.oldest().launch == event.launch);
+  };
+  if (done()) return;
+  const Timed timed(Activity::Wait, ApiScope::cause(), ApiScope::site());
+  while (!done()) {
+    // The host's lock is never taken with ours held, or the two could be taken in both orders.
+    lock.unlock();
+    host().unblocked([&] { stream.device.executor.help_or_sleep(stream, to_read, done); });
+    lock.lock();
+    if (done()) return;
+    lock.unlock();
+    host().check_interrupts();
+    lock.lock();
+  }
+}
+
+void Executor::help_or_sleep(Stream& stream, const Buffer* to_read,
+                             const std::function<bool()>& done) {
+  Lock lock = lock_runtime();
+  if (closed_) drain(lock);
+  if (done()) return;
+  ++waiters_;
+  if (can_start(stream) && is_short(stream.next_trace())) {
+    run_next(lock, stream);
+    wake();
+  } else {
+    wake_all();
+    if (to_read != nullptr) stream.wanted_ = to_read;
+    progress_.wait_for(lock, 50ms, done);
+    if (stream.wanted_ == to_read) stream.wanted_ = nullptr;
+  }
+  --waiters_;
+}
+
+void Executor::release_memory(Lock& lock) {
+  while (busy_) {
+    const auto is_started = [](const Stream& s) { return s.waiting_.size() < s.in_flight(); };
+    wait(lock, std::ranges::find_if(streams_, is_started)->oldest());
+  }
+  device_.release_memory();
+}
+
+void Executor::pause(bool paused) {
+  paused_ = paused;
+  wake_all();
+}
+
+// Finishes all launches without the host's help, as a fork must.
+void Executor::drain(Lock& lock) {
+  const auto has_work = [](Device* device) {
+    return device->executor.started_ > 0 || device->executor.next_ready() != nullptr;
+  };
+  for (auto device = devices().end();
+       (device = std::ranges::find_if(devices(), has_work)) != devices().end();) {
+    Executor& executor = (*device)->executor;
+    Stream* const stream = executor.next_ready();
+    stream != nullptr ? executor.run_next(lock, *stream) : executor.progress_.wait(lock);
+  }
+}
+
+void Executor::close(Lock& lock) {
+  pause(false);
+  const auto deadline = Clock::now() + 2s;
+  for (Event event : unfinished_launches()) {
+    if (!event.stream->device.executor.progress_.wait_until(lock, deadline,
+                                                            [&] { return is_finished(event); }))
+      cancelled_ = true;
+  }
+  closed_ = true;
+  drain(lock);
+  cancelled_ = false;
+}
+
+// A child gets the parent's results and its pending traces, but none of its threads.
+void Executor::restart_in_child() {
+  for (Device* device : devices()) {
+    Executor& executor = device->executor;
+    executor.waiters_ = 0;
+    executor.has_idle_worker_ = false;
+    device->programs.forget_bindings();  // they divide their work by the parent's cores
+    // The old ones may count waiters that the child does not have.
+    std::construct_at(&executor.work_arrived_);
+    std::construct_at(&executor.progress_);
+  }
+}
+
+std::vector<Event> unfinished_launches() {
+  std::vector<Event> events;
+  for (Device* device : devices()) {
+    for (Stream& stream : device->executor.streams()) {
+      if (stream.in_flight() > 0) events.push_back(stream.newest());
+    }
+  }
+  return events;
+}
+
+void wait_for(Lock& lock, const std::vector<Event>& events) {
+  for (Event event : events) Executor::wait(lock, event);
+}
+
+}  // namespace tarry::runtime

@@ -1,0 +1,80 @@
+// Runs the launches of one device's streams.
+//
+// One launch at a time has the device. It gives the device up while it compiles, so that the warm
+// programs of other streams go on. A launch runs on a worker thread, or if it is short, on a thread
+// that is waiting for it. There is one worker, and one more for each that is compiling.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+
+#include "runtime/exec/instrumentation.h"
+#include "runtime/exec/stream.h"
+
+namespace tarry::runtime {
+
+// All of it needs the runtime's lock, unless it says otherwise. Whatever takes the lock as an
+// argument may release it for a while.
+class Executor {
+ public:
+  explicit Executor(Device& device) : device_(device) {}
+
+  // A stream that had no owner.
+  Stream& take_stream();
+  std::list<Stream>& streams() { return streams_; }
+
+  // Has a worker start the launches that are ready.
+  void wake();
+  void notify_waiters() { progress_.notify_all(); }
+  // How many threads are waiting for this device. Reading it needs no lock.
+  const std::atomic<int>& waiters() const { return waiters_; }
+  void release_memory(Lock& lock);
+
+  // Given a buffer whose last write the event is, it returns as soon as that buffer is delivered.
+  static void wait(Lock& lock, Event event, const Buffer* to_read = nullptr);
+  // For a running launch, without the lock. A device compiles one thing at a time. If it is busy
+  // with another, this waits for that and returns false, as that may be just what the caller needs.
+  static bool compile_off_stream(const std::function<void()>& compile);
+
+  // These are for all devices.
+  static void wake_all();
+  // While paused, nothing starts. It lets tests see unfinished programs without a clock.
+  static void pause(bool paused);
+  // For exit: cancels what is not done after a short grace. Callers then run their own launches.
+  static void close(Lock& lock);
+  static bool is_closed() { return closed_; }
+  // It needs no lock.
+  static bool is_cancelled() { return cancelled_; }
+
+ private:
+  bool can_start(const Stream& stream) const {
+    return !busy_ && resuming_ == 0 && !paused_ && stream.is_ready();
+  }
+  Stream* next_ready();
+  void run_next(Lock& lock, Stream& stream);
+  void work();
+  void stay_awake(Lock& lock);
+  void help_or_sleep(Stream& stream, const Buffer* to_read, const std::function<bool()>& done);
+  static void drain(Lock& lock);
+  static void restart_in_child();
+
+  static inline bool paused_ = false, closed_ = false;
+  static inline std::atomic<bool> cancelled_ = false;
+
+  Device& device_;
+  std::list<Stream> streams_;
+  bool busy_ = false, compiling_ = false;
+  int started_ = 0;   // launches that have begun and are not finished
+  int resuming_ = 0;  // those of them that want the device back, and come before new ones
+  bool has_idle_worker_ = false;
+  std::atomic<int> waiters_ = 0;
+  std::atomic<uint64_t> wakes_ = 0;
+  std::condition_variable work_arrived_, progress_;
+};
+
+// The newest launch of each stream that has unfinished ones.
+std::vector<Event> unfinished_launches();
+void wait_for(Lock& lock, const std::vector<Event>& events);
+
+}  // namespace tarry::runtime

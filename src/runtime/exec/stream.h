@@ -1,0 +1,79 @@
+// A stream runs its launches in order. Each recording thread has one for each device that it uses.
+// A launch waits for one on another stream only if they share a buffer that either of them writes.
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "runtime/exec/launch.h"
+#include "support/locks.h"
+
+namespace tarry::runtime {
+
+// The failures of one thread's launches that may not have been raised yet.
+using FailureList = std::vector<FailurePtr>;
+
+// The lock of all recorders, streams and executors.
+inline Lock lock_runtime() { return Lock(mutex_of(Rank::Runtime)); }
+
+// All of it needs the runtime's lock, unless it says otherwise. Streams are never destroyed.
+class Stream {
+ public:
+  explicit Stream(Device& device) : device(device) {}
+
+  // Nothing starts a launch until someone wakes the executor, or waits for it. No pending trace may
+  // use the buffers in a way that conflicts with this.
+  Event launch(BoundProgram program, Arguments arguments, std::shared_ptr<FailureList> failures);
+  // The same for a trace, whose program is found when its turn comes. Leaves an empty trace.
+  Event launch(Trace& trace, std::shared_ptr<FailureList> failures);
+
+  uint64_t in_flight() const { return launched_ - finished_; }
+  bool has_room() const;
+  bool has_finished(uint64_t launch) const { return launch <= finished_; }
+  Event oldest() { return {this, finished_ + 1}; }
+  Event newest() { return {this, launched_}; }
+  Event newest_with_calls() { return {this, newest_with_calls_}; }
+
+  // For the running program, without the lock: the buffer that a thread is waiting to read. If it
+  // is final and valid, the program may deliver it, so that reading the loss does not wait for the
+  // backward pass.
+  const Buffer* wanted() const { return wanted_.load(std::memory_order_relaxed); }
+  void deliver(const Buffer& buffer);
+
+  Device& device;
+  bool has_owner = false;
+
+ private:
+  friend class Executor;
+  struct Launch {
+    std::variant<Trace, ProgramLaunch> work;
+    std::vector<Event> awaited;
+    std::shared_ptr<FailureList> failures;
+    uint64_t age = 0;  // its place among the launches of all streams
+  };
+
+  void order_access(Buffer& buffer, bool writes, std::vector<Event>& awaited);
+  Event push(Launch launch);
+  bool is_ready() const;
+  // The next launch's trace, or null if it has a program.
+  const Trace* next_trace() const { return std::get_if<Trace>(&waiting_.front().work); }
+  void run_next(Lock& lock);
+
+  std::deque<Launch> waiting_;
+  std::vector<Trace> spare_;  // empty traces, kept for their capacity
+  uint64_t launched_ = 0, finished_ = 0, newest_with_calls_ = 0;
+  std::atomic<const Buffer*> wanted_ = nullptr;
+  const Buffer* delivered_ = nullptr;  // by the running program
+};
+
+inline bool is_finished(Event event) {
+  return event.stream == nullptr || event.stream->has_finished(event.launch);
+}
+
+// A launch that has to finish before the buffer is read or written, or else a finished event.
+Event blocking_event(const Buffer& buffer, bool writes);
+
+// Whether any launch has ever failed. It needs no lock.
+bool has_failed();
+
+}  // namespace tarry::runtime

@@ -1,0 +1,179 @@
+#include "torch/signature/invocation.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/util/accumulate.h>
+
+#include <bit>
+
+namespace tarry::aten {
+namespace {
+
+using Kind = ops::Arg::Kind;
+
+// Each argument starts with one word: its kind, a dtype, these flags, and a count or a value.
+enum Flag : uint8_t { kIsTensor = 1, kWeak = 2, kExact = 4, kConjugate = 8, kNegative = 16 };
+
+int64_t head(Kind kind, int64_t count = 0, c10::ScalarType dtype = {}, int64_t flags = 0) {
+  return count << 24 | flags << 16 | static_cast<int64_t>(dtype) << 8 | static_cast<int64_t>(kind);
+}
+
+constexpr int kKeyHeader = 2;
+
+}  // namespace
+
+c10::IValue map_tensors(const c10::IValue& value,
+                        const std::function<at::Tensor(const at::Tensor&)>& change) {
+  if (value.isTensor())
+    return value.toTensor().defined() ? c10::IValue(change(value.toTensor())) : value;
+  if (!value.isList()) return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const c10::IValue& item : value.toListRef()) list.push_back(map_tensors(item, change));
+  return list;
+}
+
+void Invocation::describe(const Op& op, Arguments arguments, bool exact) {
+  key.clear();
+  tensors.clear();
+  scalars.clear();
+  has_host_arrays = false;
+  key.push_back(std::bit_cast<int64_t>(&op));
+  // In the deterministic mode some kernels refuse to run, and must do so at the call.
+  const at::Context& context = at::globalContext();
+  const bool strict =
+      exact && context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
+  key.push_back(
+      head(Kind::None, strict ? 1 : 0, c10::get_default_dtype_as_scalartype(), exact ? kExact : 0));
+  for (size_t i = 0; i < arguments.size(); ++i) add(arguments[i], op.parameters[i].scalar, exact);
+}
+
+void Invocation::add(const c10::IValue& value, bool scalar, bool exact) {
+  if (value.isTensor()) {
+    add_tensor(value.toTensor(), exact);
+  } else if (value.isDouble() || (scalar && value.isScalar())) {
+    const c10::Scalar number = value.toScalar();
+    add_number(number, number.type(), kWeak, exact);
+  } else if (value.isInt()) {
+    key.push_back(head(Kind::Integer));
+    key.push_back(value.toInt());
+  } else if (value.isBool()) {
+    key.push_back(head(Kind::Flag, value.toBool() ? 1 : 0));
+  } else if (value.isList()) {
+    key.push_back(head(Kind::List, std::ssize(value.toListRef())));
+    for (const c10::IValue& item : value.toListRef()) add(item, scalar, exact);
+  } else if (value.isString()) {
+    key.push_back(head(Kind::Text, std::ssize(value.toStringRef())));
+    key.insert(key.end(), value.toStringRef().begin(), value.toStringRef().end());
+  } else {
+    key.push_back(head(value.isNone() || value.isGenerator() ? Kind::None : Kind::Other));
+  }
+}
+
+void Invocation::add_tensor(const at::Tensor& tensor, bool exact) {
+  if (!tensor.defined()) {
+    key.push_back(head(Kind::None));
+  } else if (is_on_device(tensor)) {
+    const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+    key.push_back(head(Kind::Tensor, std::ssize(sizes), tensor.scalar_type(),
+                       (tensor.is_conj() ? kConjugate : 0) | (tensor.is_neg() ? kNegative : 0)));
+    for (int64_t size : sizes) key.push_back(size);
+    for (int64_t stride : strides) key.push_back(stride);
+    tensors.push_back(&tensor);
+  } else if (tensor.dim() == 0 && tensor.is_cpu() && !tensor.is_conj() && !tensor.is_neg()) {
+    add_number(at::native::_local_scalar_dense_cpu(tensor), tensor.scalar_type(),
+               kIsTensor | (tensor.unsafeGetTensorImpl()->is_wrapped_number() ? kWeak : 0), exact);
+  } else {
+    has_host_arrays = true;
+  }
+}
+
+void Invocation::add_number(const c10::Scalar& number, c10::ScalarType dtype, int64_t flags,
+                            bool exact) {
+  const c10::complex<double> value = number.toComplexDouble();
+  const int64_t bits = !number.isIntegral(true) ? std::bit_cast<int64_t>(value.real())
+                       : number.isUnsigned()    ? static_cast<int64_t>(number.toUInt64())
+                                                : number.toLong();
+  scalars.push_back(bits);
+  key.push_back(
+      head(Kind::Number, ops::range_class(value.real()), dtype, flags | (exact ? kExact : 0)));
+  if (exact) key.insert(key.end(), {bits, std::bit_cast<int64_t>(value.imag())});
+}
+
+OpSignature::OpSignature(const Op& op, const Invocation& invocation) : op(op) {
+  static std::atomic<int64_t> next_id = 1;
+  id = next_id++;
+  name = op.name;
+  structure.assign(invocation.key.begin(), invocation.key.begin() + kKeyHeader);
+  const int64_t* word = invocation.key.data() + kKeyHeader;
+  for (const Op::Parameter& parameter : op.parameters)
+    args.push_back(parse(word, parameter, invocation.scalars));
+  argument_operands = static_cast<int>(operands.size());
+}
+
+ops::Arg OpSignature::parse(const int64_t*& word, const Op::Parameter& parameter,
+                            const Words& scalars) {
+  const int64_t first = *word++, count = first >> 24, flags = first >> 16 & 0xff;
+  const auto dtype = static_cast<c10::ScalarType>(first >> 8 & 0xff);
+  ops::Arg arg{.kind = static_cast<Kind>(first & 0xff), .promotes = parameter.promotes};
+  // A number's range decides whether the op is lowered, but not what it is lowered to.
+  structure.push_back(arg.kind == Kind::Number ? first & 0xffffff : first);
+  if (arg.kind == Kind::Tensor || arg.kind == Kind::Number)
+    arg.dtype = ops::from_scalar_type(static_cast<int>(dtype));
+  switch (arg.kind) {
+    case Kind::Tensor:
+      arg.index = static_cast<int>(operands.size());
+      operands.push_back({arg.dtype, Words(word, word + count),
+                          Words(word + count, word + 2 * count), parameter.written});
+      dtypes.push_back(dtype);
+      has_flags = has_flags || flags != 0;
+      word += 2 * count;
+      break;
+    case Kind::Number:
+      arg.index = seed_scalar++;
+      arg.is_tensor = (flags & kIsTensor) != 0;
+      arg.weak = (flags & kWeak) != 0;
+      arg.bits = scalars[arg.index];
+      if ((flags & kExact) != 0) {
+        arg.bits_index = static_cast<int>(numbers.size());
+        numbers.push_back(std::bit_cast<int64_t>(arg.sample()));
+        word += 2;
+      }
+      break;
+    case Kind::Integer:
+      arg.index = static_cast<int>(numbers.size());
+      numbers.push_back(*word++);
+      break;
+    case Kind::Text:
+      arg.text.assign(word, word + count);
+      structure.insert(structure.end(), word, word + count);
+      word += count;
+      break;
+    case Kind::List:
+      for (int64_t i = 0; i < count; ++i) arg.items.push_back(parse(word, parameter, scalars));
+      break;
+    default: arg.index = static_cast<int>(count);
+  }
+  return arg;
+}
+
+void OpSignature::add_result(Words sizes, Words strides, c10::ScalarType dtype) {
+  operands.push_back({ops::from_scalar_type(static_cast<int>(dtype)), std::move(sizes),
+                      std::move(strides), true, false});
+  dtypes.push_back(dtype);
+}
+
+void OpSignature::finish() {
+  // A program knows of an ATen call only which operands it writes, and how many scalars it has.
+  if (!lowered) structure = {0, seed_scalar + (op.seeded ? 2 : 0)}, numbers.clear();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    extents.push_back(extent_of(operands[i]));
+    operands[i].bytes = c10::multiply_integers(operands[i].sizes) *
+                        static_cast<int64_t>(c10::elementSize(dtypes[i]));
+    structure.push_back(
+        head(Kind::Flag, std::ssize(operands[i].sizes), dtypes[i], operands[i].written ? 1 : 0));
+  }
+  form = WordsHash()(structure);
+}
+
+}  // namespace tarry::aten
