@@ -53,9 +53,17 @@ endif()
 
 include(cmake/pjrt.cmake)
 
+# The back ends' entries for library ops register themselves, and nothing refers to their objects.
+# So a target that runs graphs must link all of the engine.
+function(link_whole_engine target)
+  set_property(TARGET ${target}
+    PROPERTY LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tarry_engine,tarry_pjrt")
+endfunction()
+
 file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS src/torch/*.cpp src/bindings/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
 target_link_libraries(_C PRIVATE tarry_pjrt tarry_torch)
+link_whole_engine(_C)
 # Exporting LLVM would clash with Triton's copy, or any other in the process.
 target_link_options(_C PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed")
@@ -76,6 +84,7 @@ if(TARRY_DEVELOP)
   add_executable(tarry_tests ${test_sources})
   target_compile_options(tarry_tests PRIVATE -O0) # their time is spent in the engine
   target_link_libraries(tarry_tests PRIVATE tarry_engine GTest::gtest_main)
+  link_whole_engine(tarry_tests)
   # Only Clang can link these. Here they are compiled, so that they keep up with the engine.
   file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/fuzzers/*.cpp)
   add_library(tarry_fuzzers OBJECT ${fuzzer_sources})

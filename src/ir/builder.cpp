@@ -48,9 +48,9 @@ void Builder::set_condition(NodeId buffer, int condition) {
   contents.condition = condition;
 }
 
-NodeId Builder::declare_buffer(int64_t index, Int bytes) {
+NodeId Builder::declare_buffer(int64_t slot, Int bytes) {
   const NodeId id = graph_.size();
-  add({.op = Op::Buffer, .shape = {bytes}, .index = index, .buffer = id});
+  add({.op = Op::Buffer, .shape = {bytes}, .attributes = BufferAttrs{slot}, .buffer = id});
   contents_.emplace(id, Contents{id});
   return id;
 }
@@ -149,15 +149,18 @@ void Builder::scatter(const Place& place, const std::vector<Value>& indices, Val
   add_update(contents_.at(place.node), std::move(node));
 }
 
-void Builder::call(int64_t index, const std::vector<NodeId>& buffers,
+void Builder::call(int64_t record, const std::vector<NodeId>& buffers,
                    const std::vector<bool>& written) {
-  Node node{.op = Op::Call, .index = index, .after = last_fallible_};
+  Node node{.op = Op::Call, .attributes = CallAttrs{record}, .after = last_fallible_};
   for (NodeId buffer : buffers) node.inputs.push_back({flush(buffer), DType::Opaque, {}});
   const Value call = add(std::move(node));
   for (int i = 0; i < std::ssize(buffers); ++i) {
     if (!written[i]) continue;
-    contents_.at(buffers[i]).version =
-        add({.op = Op::Result, .inputs = {call}, .index = i, .buffer = buffers[i]}).node;
+    contents_.at(buffers[i]).version = add({.op = Op::Result,
+                                            .inputs = {call},
+                                            .attributes = ResultAttrs{i},
+                                            .buffer = buffers[i]})
+                                           .node;
   }
 }
 
@@ -169,10 +172,7 @@ void Builder::keep(NodeId buffer) {
 }
 
 Graph Builder::finish() {
-  remove_dead_nodes(graph_);
-  concat_matmuls_along_k(graph_);
-  concat_matmuls_along_m(graph_);
-  verify(graph_);
+  run_passes(graph_);
   return std::move(graph_);
 }
 

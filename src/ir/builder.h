@@ -33,7 +33,7 @@ class Builder {
   // one that is skipped leaves what the others wrote.
   void set_condition(NodeId buffer, int condition);
 
-  NodeId declare_buffer(int64_t index, Int bytes);
+  NodeId declare_buffer(int64_t slot, Int bytes);
   // Promises that the buffer is not written again. Until then, copies of it must be real.
   void settle(NodeId buffer);
 
@@ -44,8 +44,8 @@ class Builder {
   void scatter(const Place& place, const std::vector<Value>& indices, Value value, Combine combine);
   // Makes the version that holds everything written so far, and returns it.
   NodeId flush(NodeId buffer);
-  // Runs record `index` on the buffers, of which it changes those that are `written`.
-  void call(int64_t index, const std::vector<NodeId>& buffers, const std::vector<bool>& written);
+  // Runs the record on the buffers, of which it changes those that are `written`.
+  void call(int64_t record, const std::vector<NodeId>& buffers, const std::vector<bool>& written);
   // Settles the buffer, and keeps its contents beyond the program.
   void keep(NodeId buffer);
 

@@ -9,6 +9,10 @@ namespace {
 Value add(Node node) { return Builder::current().add(std::move(node)); }
 const Node& node_of(const Value& x) { return Builder::current()[x.node]; }
 
+Value scalar(Op op, DType type, std::any attributes) {
+  return add({.op = op, .dtype = type, .attributes = std::move(attributes), .uniform = true});
+}
+
 Value with_window(const Value& x, Window window) { return {x.node, x.dtype, std::move(window)}; }
 
 // Each kernel that reads a formula works it out anew, so a long one is stored instead.
@@ -47,19 +51,17 @@ Value add_elementwise(Op op, DType type, std::vector<Value> inputs) {
 
 Value constant(double value, DType type) {
   if (!is_float(type)) return integer_constant(static_cast<int64_t>(value), type);
-  return add({.op = Op::Const, .dtype = type, .real = value, .uniform = true});
+  return scalar(Op::Const, type, ConstAttrs{std::bit_cast<int64_t>(value)});
 }
 
 Value integer_constant(int64_t value, DType type) {
-  return add({.op = Op::Const, .dtype = type, .index = value, .uniform = true});
+  return scalar(Op::Const, type, ConstAttrs{value});
 }
 
-Value param(int64_t index, DType type) {
-  return add({.op = Op::Param, .dtype = type, .index = index, .uniform = true});
-}
+Value param(int64_t index, DType type) { return scalar(Op::Param, type, ParamAttrs{index}); }
 
 Value size_value(Int size, DType type) {
-  return cast(add({.op = Op::Size, .dtype = DType::I64, .params = {size}, .uniform = true}), type);
+  return cast(scalar(Op::Size, DType::I64, SizeAttrs{size}), type);
 }
 
 Value identity_of(Combine combine, DType type) {
@@ -171,7 +173,8 @@ Value elementwise(Op op, std::initializer_list<Term> terms) {
     inputs.push_back(term.value ? term.value : constant(term.number, type));
     ensure(inputs.back().dtype == (&term < typed ? DType::Bool : type), "operands differ in dtype");
   }
-  return add_elementwise(op, op >= Op::Eq && op <= Op::Le ? DType::Bool : type, std::move(inputs));
+  return add_elementwise(op, kind_of(op) == OpKind::Comparison ? DType::Bool : type,
+                         std::move(inputs));
 }
 
 Value copy(const Value& x) {
@@ -180,7 +183,7 @@ Value copy(const Value& x) {
 
 Value in_memory(const Value& x) {
   const Node& node = node_of(x);
-  return (node.uniform && node.op != Op::Param) || node.op == Op::Iota ? copy(x) : x;
+  return node.is_rematerialized() && node.op != Op::Param ? copy(x) : x;
 }
 
 Value cast(const Value& x, DType type) {
@@ -201,17 +204,6 @@ Value reduce(Combine combine, const Value& x, const Axes& axes) {
       {.op = Op::Reduce, .dtype = x.dtype, .shape = shape, .inputs = {x}, .combine = combine});
 }
 
-Value scan(Combine combine, const Value& x, int axis) {
-  if (numel(x.shape()) == 0 || x.size(axis) == 1) return x;
-  const Value rows = move_axis(x, axis, x.rank() - 1);
-  const Value result = add({.op = Op::Scan,
-                            .dtype = x.dtype,
-                            .shape = rows.shape(),
-                            .inputs = {in_memory(rows)},
-                            .combine = combine});
-  return move_axis(result, x.rank() - 1, axis);
-}
-
 Value gather(const Value& source, const std::vector<Value>& indices) {
   const int count = static_cast<int>(indices.size());
   Shape shape(source.shape().begin() + count, source.shape().end());
@@ -230,31 +222,20 @@ Value checked(const Value& x, const Value& bad, CheckInfo info, Int bound) {
                                 integer_constant(kPassed));
   const Value offender = in_memory(amax(offenders, all_axes(offenders.rank())));
   const int64_t index = Builder::current().add_check(std::move(info));
-  add({.op = Op::Check, .inputs = {offender}, .index = index, .params = {bound}});
+  add({.op = Op::Check, .inputs = {offender}, .attributes = CheckAttrs{index, bound}});
   return x;
 }
 
-Value matmul(const Value& a, const Value& b) {
-  require(a.dtype == b.dtype && a.size(0) == b.size(0) && a.size(2) == b.size(1));
-  const Shape shape = {a.size(0), a.size(1), b.size(2)};
-  require(math_type(a.dtype) == DType::F32);
-  if (numel(shape) == 0 || a.size(2) == 0) return full(shape, constant(0, DType::F32));
-  return library_node({.op = Op::Matmul, .inputs = {a, b}}, {shape})[0];
-}
-
-std::vector<Value> library_node(Node node, const std::vector<Shape>& shapes) {
-  for (Value& input : node.inputs) input = in_memory(input);
-  if (shapes.size() == 1) node.dtype = DType::F32, node.shape = shapes[0];
+std::vector<Value> library_op(Op op, std::vector<Value> inputs, std::any attributes) {
+  for (Value& input : inputs) input = in_memory(input);
+  Node node{.op = op, .inputs = std::move(inputs), .attributes = std::move(attributes)};
+  const ArrayTypes types = info_of(op).results(node);
+  if (types.size() == 1) node.dtype = types[0].dtype, node.shape = types[0].shape;
   const Value whole = add(std::move(node));
-  if (shapes.size() == 1) return {whole};
+  if (types.size() == 1) return {whole};
   std::vector<Value> results;
-  for (const Shape& shape : shapes) {
-    results.push_back(add({.op = Op::Result,
-                           .dtype = DType::F32,
-                           .shape = shape,
-                           .inputs = {whole},
-                           .index = std::ssize(results)}));
-  }
+  for (const auto& [dtype, shape] : types)
+    results.push_back(add({Op::Result, dtype, shape, {whole}, ResultAttrs{std::ssize(results)}}));
   return results;
 }
 

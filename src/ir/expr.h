@@ -50,7 +50,7 @@ Value cast(const Value& x, DType type);
 // Half types as float32; others as they are.
 inline Value widen(const Value& x) { return cast(x, math_type(x.dtype)); }
 
-#define TARRY_UNARY(op, name) \
+#define TARRY_UNARY(op, name, ...) \
   inline Value name(const Value& x) { return elementwise(Op::op, {x}); }
 TARRY_MATH_OPS(TARRY_UNARY)
 TARRY_UNARY(Neg, operator-)
@@ -96,7 +96,6 @@ Value reduce(Combine combine, const Value& x, const Axes& axes);
 inline Value sum(const Value& x, const Axes& axes) { return reduce(Combine::Sum, x, axes); }
 inline Value amax(const Value& x, const Axes& axes) { return reduce(Combine::Max, x, axes); }
 inline Value amin(const Value& x, const Axes& axes) { return reduce(Combine::Min, x, axes); }
-Value scan(Combine combine, const Value& x, int axis);
 
 // `indices` pick along the leading axes of `source`, and broadcast against its other axes.
 Value gather(const Value& source, const std::vector<Value>& indices);
@@ -106,10 +105,8 @@ Value expand_after(const Value& source, int count, const Shape& shape);
 // does. The op's other nodes may run all the same, so they must be safe on any data.
 Value checked(const Value& x, const Value& bad, CheckInfo info, Int bound = 0);
 
-// Operands are float32 or a half type, and results are float32.
-Value matmul(const Value& a, const Value& b);
-// A node that is written by hand in the back end. Gives one value for each of `shapes`.
-std::vector<Value> library_node(Node node, const std::vector<Shape>& shapes);
+// Adds an op from library/, and returns one value for each result of its shape rule.
+std::vector<Value> library_op(Op op, std::vector<Value> inputs, std::any attributes = {});
 
 // A fresh buffer, to be written and then read once it is complete.
 Place scratch(const Shape& shape, DType type);

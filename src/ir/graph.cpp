@@ -1,10 +1,8 @@
 #include "ir/graph.h"
 
-#include <array>
 #include <sstream>
 
 namespace tarry::ir {
-namespace {
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   out << '[';
@@ -12,24 +10,11 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   return out << ']';
 }
 
-void print_attributes(std::ostream& out, const Node& node) {
-  constexpr std::array kCombines = {"", ".sum", ".product", ".min", ".max"};
-  out << kCombines[static_cast<int>(node.combine)];
-  if (node.op == Op::Const && is_float(node.dtype)) {
-    out << ' ' << node.real;
-  } else if (node.op <= Op::Param && node.op != Op::Update) {
-    out << ' ' << node.index;
-  }
-  if (!node.params.empty()) out << ' ' << node.params;
-  if (node.after != kNone) out << " after %" << node.after;
-}
-
-}  // namespace
-
-std::string_view name_of(Op op) {
-#define TARRY_NAME(op, name) #name,
-  return std::array{TARRY_OPS(TARRY_NAME)}[static_cast<int>(op)];
-#undef TARRY_NAME
+std::vector<NodeId> Graph::results_of(NodeId id) const {
+  if (nodes[id].dtype != DType::Opaque) return {id};
+  std::vector<NodeId> results;
+  while (++id < size() && nodes[id].op == Op::Result) results.push_back(id);
+  return results;
 }
 
 std::string to_string(const Graph& graph) {
@@ -37,7 +22,9 @@ std::string to_string(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     out << '%' << id << ": " << name_of(node.dtype) << node.shape << " = " << name_of(node.op);
-    print_attributes(out, node);
+    out << name_of(node.combine);
+    if (const auto print = info_of(node.op).attributes.print) print(out, node);
+    if (node.after != kNone) out << " after %" << node.after;
     for (const Value& input : node.inputs) {
       const Window& window = input.window;
       out << " %" << input.node;

@@ -37,30 +37,30 @@ Tape::Recording::Recording(Tape& tape) {
 Tape::Recording::~Recording() {
   recording->table_ = std::vector<uint32_t>();
   recording->same_as_ = std::vector<uint32_t>();
-  recording->steps_.shrink_to_fit();
+  recording->entries_.shrink_to_fit();
   recording = nullptr;
 }
 
-uint32_t& Tape::bucket(Step step) {
-  const uint64_t key = (uint64_t{step.a} << 32 | step.b) * 31 + static_cast<uint64_t>(step.code);
+uint32_t& Tape::bucket(Entry entry) {
+  const uint64_t key = (uint64_t{entry.a} << 32 | entry.b) * 31 + static_cast<uint64_t>(entry.code);
   for (size_t i = (key * 0x9e3779b97f4a7c15) >> 32;; ++i) {
-    uint32_t& entry = table_[i & (table_.size() - 1)];
-    if (entry == 0 || steps_[entry] == step) return entry;
+    uint32_t& slot = table_[i & (table_.size() - 1)];
+    if (slot == 0 || entries_[slot] == entry) return slot;
   }
 }
 
-uint32_t Tape::append(Step step) {
-  if (2 * steps_.size() > table_.size()) {
+uint32_t Tape::append(Entry entry) {
+  if (2 * entries_.size() > table_.size()) {
     table_.assign(4 * table_.size(), 0);
-    for (uint32_t id = 1; id < steps_.size(); ++id) bucket(steps_[id]) = id;
+    for (uint32_t id = 1; id < entries_.size(); ++id) bucket(entries_[id]) = id;
   }
-  uint32_t& entry = bucket(step);
-  if (entry == 0) {
-    entry = steps_.size();
-    steps_.push_back(step);
-    same_as_.push_back(entry);
+  uint32_t& slot = bucket(entry);
+  if (slot == 0) {
+    slot = entries_.size();
+    entries_.push_back(entry);
+    same_as_.push_back(slot);
   }
-  return entry;
+  return slot;
 }
 
 Int Tape::input(size_t position, int64_t value) {
@@ -123,9 +123,9 @@ bool Tape::less(Int a, Int b) {
 }
 
 bool Tape::replay(std::span<const int64_t> inputs, std::vector<int64_t>& values) const {
-  values.resize(steps_.size());
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    const auto [code, a, b] = steps_[i];
+  values.resize(entries_.size());
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const auto [code, a, b] = entries_[i];
     switch (code) {
       case Code::Constant: values[i] = static_cast<int64_t>(uint64_t{b} << 32 | a); break;
       case Code::Input: values[i] = inputs[a]; break;

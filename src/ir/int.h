@@ -77,27 +77,27 @@ class Tape {
   Int input(size_t position, int64_t value);
   // False if a guard fails.
   bool replay(std::span<const int64_t> inputs, std::vector<int64_t>& values) const;
-  size_t size() const { return steps_.size(); }
+  size_t size() const { return entries_.size(); }
 
   static Int compute(Code code, Int a, Int b);
   static bool equal(Int a, Int b);
   static bool less(Int a, Int b);
 
  private:
-  struct Step {
+  struct Entry {
     Code code;
     uint32_t a, b;
-    bool operator==(const Step&) const = default;
+    bool operator==(const Entry&) const = default;
   };
 
   Int representative(Int x);
   uint32_t place(Int x);
-  uint32_t append(Step step);
-  uint32_t& bucket(Step step);
+  uint32_t append(Entry entry);
+  uint32_t& bucket(Entry entry);
 
-  std::vector<Step> steps_ = {{Code::Constant, 0, 0}};
-  // Only while recording: a hash table of the steps, and for each step an earlier one that a guard
-  // has shown to be equal to it.
+  std::vector<Entry> entries_ = {{Code::Constant, 0, 0}};
+  // Only while recording: a hash table of the entries, and for each entry an earlier one that a
+  // guard has shown to be equal to it.
   std::vector<uint32_t> table_, same_as_ = {0};
 };
 

@@ -1,17 +1,9 @@
 // The rules of the IR, in executable form. Sizes are read as hints, so verifying adds no guards.
-#include <algorithm>
-
 #include "ir/error.h"
 #include "ir/graph.h"
 
 namespace tarry::ir {
 namespace {
-
-bool ends_with(const Shape& shape, const Shape& tail, size_t leading) {
-  return shape.size() == leading + tail.size() &&
-         std::equal(tail.begin(), tail.end(), shape.begin() + leading,
-                    [](Int a, Int b) { return a.hint() == b.hint(); });
-}
 
 const char* check_edge(const Node& source, const Value& edge) {
   if (edge.dtype == DType::Opaque || source.op == Op::Iota) return nullptr;
@@ -26,18 +18,13 @@ const char* check_edge(const Node& source, const Value& edge) {
   return last < numel_hint(source.shape) ? nullptr : "a window reaches past its value";
 }
 
-const char* check_shapes(const Node& node) {
-  const bool indexes = node.op == Op::Gather || node.op == Op::Update;
-  if (!indexes && !is_elementwise(node.op)) return nullptr;
-  const size_t first_index = node.op == Op::Gather ? 1 : 2;
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const size_t leading = indexes && i == 0 ? node.inputs.size() - first_index : 0;
-    if (!ends_with(node.inputs[i].shape(), node.shape, leading)) return "shapes differ";
-    if (indexes && i >= first_index && node.inputs[i].dtype != DType::I64) {
-      return "an index is not i64";
-    }
-  }
-  return nullptr;
+const char* check_row(const Node& node) {
+  const OpInfo& info = info_of(node.op);
+  const auto matches = info.attributes.matches;
+  if (matches != nullptr ? !matches(node.attributes) : node.attributes.has_value())
+    return "its attributes are not of its op's type";
+  // A library op got its shapes from its rule. Asking that again would add guards.
+  return is_library(node.op) ? nullptr : info.check_shapes(node);
 }
 
 }  // namespace
@@ -55,10 +42,10 @@ void verify(const Graph& graph) {
       if (overwritten[input.node]) report("it reads a version that has been overwritten");
       report(check_edge(graph[input.node], input));
     }
-    report(check_shapes(node));
+    report(check_row(node));
     if (node.op == Op::Update) overwritten[node.inputs[0].node] = true;
     if (node.op == Op::Result && node.is_version()) {
-      overwritten[graph[node.inputs[0].node].inputs[node.index].node] = true;
+      overwritten[graph[node.inputs[0].node].inputs[node.result_number()].node] = true;
     }
   }
 }

@@ -62,6 +62,8 @@ TEST(Verifier, NamesTheNodeAndTheRule) {
             "node 3 (add): shapes differ");
   EXPECT_EQ(complaint([](Graph& g) { g.nodes[1].inputs[0].window.sizes = {0}; }),
             "node 1 (neg): an input has no elements");
+  EXPECT_EQ(complaint([](Graph& g) { g.nodes[2].attributes = ParamAttrs{0}; }),
+            "node 2 (const): its attributes are not of its op's type");
   EXPECT_EQ(complaint([](Graph& g) {
               g.nodes[4].inputs[0] = unsqueeze(g[4].inputs[0], 0);
               g.nodes[4].inputs.push_back(g[4].inputs[1]);

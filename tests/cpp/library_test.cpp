@@ -6,6 +6,8 @@
 #include "amx_model.h"
 #include "backends/cpu/gemm/microkernel.h"
 #include "backends/cpu/simd/amx.h"
+#include "ir/library/attention.h"
+#include "ir/library/convolution.h"
 #include "program.h"
 
 namespace tarry::test {
@@ -104,10 +106,8 @@ TEST_P(Library, AWeightThatIsCastIsRounded) {
     const Value x = program.any({1, rows, 45}, DType::BF16);
     program.output(matmul(x, weight({1, 45, 6})));
     program.output(matmul(x, transpose(weight({1, 6, 45}), 1, 2)));
-    const Node convolution{.op = Op::Conv,
-                           .inputs = {reshape(x, {rows, 3, 3, 5}), weight({6, 5, 3, 3})},
-                           .params = {1, 1, 0, 0, 1, 1}};
-    program.output(library_node(convolution, {{rows, 1, 1, 6}})[0]);
+    program.output(
+        library_op(kConv, {reshape(x, {rows, 3, 3, 5}), weight({6, 5, 3, 3})}, ConvAttrs())[0]);
     program.compare(0);
   }
 }
@@ -117,24 +117,27 @@ TEST_P(Library, Convolutions) {
   for (int i = 0; i < 40; ++i) {
     Program program;
     const auto up_to = [&](int most) { return Int(1 + random.below(most)); };
-    const Shape params = {up_to(3), up_to(3), up_to(3) - 1, up_to(3) - 1, up_to(2), up_to(2)};
+    ConvAttrs conv{{up_to(3), up_to(3)}, {up_to(3) - 1, up_to(3) - 1}, {up_to(2), up_to(2)}};
     const Shape x = {up_to(2), up_to(6) + 4, up_to(6) + 4, up_to(19)};
-    const bool depthwise = i % 3 == 0 && dtype() == DType::F32;
+    const bool depthwise = conv.depthwise = i % 3 == 0 && dtype() == DType::F32;
     const Shape w = {depthwise ? x[3] : up_to(19), depthwise ? 1 : x[3], up_to(3), up_to(3)};
     const auto extent = [&](int axis) {
-      const Int reach = params[kDilationH + axis] * (w[2 + axis] - 1) + 1;
-      return (x[1 + axis] + 2 * params[kPadH + axis] - reach) / params[kStrideH + axis] + 1;
+      const Int reach = conv.dilation[axis] * (w[2 + axis] - 1) + 1;
+      return (x[1 + axis] + 2 * conv.padding[axis] - reach) / conv.stride[axis] + 1;
     };
     const Shape y = {x[0], extent(0), extent(1), w[0]};
     const Value input = program.any(x, dtype()), weight = program.any(w, dtype()),
                 grad = program.any(y, dtype());
     const auto add = [&](Op op, const Value& a, const Value& b, const Shape& shape) {
-      program.output(library_node(
-          {.op = op, .inputs = {a, b}, .index = depthwise, .params = params}, {shape})[0]);
+      const Value result = library_op(op, {a, b}, conv)[0];
+      EXPECT_EQ(result.shape(), shape);
+      program.output(result);
     };
-    add(Op::Conv, input, weight, y);
-    add(Op::ConvInputGrad, grad, weight, x);
-    add(Op::ConvWeightGrad, grad, input, w);
+    add(kConv, input, weight, y);
+    conv.result_size = {x[1], x[2]};
+    add(kConvInputGrad, grad, weight, x);
+    conv.result_size = {w[2], w[3]};
+    add(kConvWeightGrad, grad, input, w);
     program.compare(0);
   }
 }
@@ -156,14 +159,13 @@ TEST_P(Library, Attention) {
                                  key};
     if (i % 4 < 2)
       inputs[kBias] = expand(program.any({2, 1, queries, keys}), {2, 4, queries, keys});
-    const auto forward = library_node({.op = Op::Attention, .inputs = inputs, .index = i % 2},
-                                      {{2, queries, 4, 3}, {2, queries, 4, 1}});
+    const auto forward = library_op(kAttention, inputs, AttentionAttrs{i % 2 == 1});
     inputs.insert(inputs.end(),
                   {transpose(cast(forward[0], dtype()), 1, 2), transpose(forward[1], 1, 2),
                    program.any({2, 4, queries, 3}, dtype())});
-    const auto backward =
-        library_node({.op = Op::AttentionGrad, .inputs = inputs, .index = i % 2},
-                     {{2, queries, 4, 5}, {2, keys, shared, 5}, {2, keys, shared, 3}});
+    const auto backward = library_op(kAttentionGrad, inputs, AttentionAttrs{i % 2 == 1});
+    EXPECT_EQ(forward[0].shape(), Shape({2, queries, 4, 3}));
+    EXPECT_EQ(backward[kKey].shape(), Shape({2, keys, shared, 5}));
     for (const Value& result : forward) program.output(result);
     for (const Value& result : backward) program.output(result);
     // In bfloat16 the weights and the gradient of the scores may be rounded, by 2^-9 each.

@@ -1,7 +1,8 @@
 // The interpreter on cases worked out by hand, and each primitive's kernel against it.
 #include <cmath>
 
-#include "ir/expr.h"
+#include "ir/library/matmul.h"
+#include "ir/library/scan.h"
 #include "program.h"
 
 namespace tarry::test {
@@ -66,7 +67,7 @@ TEST(Primitives, Floats) {
     compare_on_pairs(dtype, values, {Neg, Abs, Sqrt, Floor, Ceil, Trunc, Round},
                      {Add, Sub, Mul, Div, Rem, CopySign, Min, Max, Eq, Ne, Lt, Le}, 0);
   }
-#define TARRY_LIST(op, name) op,
+#define TARRY_LIST(op, ...) op,
   compare_on_pairs(DType::F32, values, {TARRY_MATH_OPS(TARRY_LIST)}, {Pow, Atan2}, 5e-7);
   compare_on_pairs(DType::F64, values, {TARRY_MATH_OPS(TARRY_LIST)}, {Pow, Atan2}, 1e-15);
 #undef TARRY_LIST

@@ -3,6 +3,8 @@
 #include <array>
 
 #include "ir/expr.h"
+#include "ir/library/matmul.h"
+#include "ir/library/scan.h"
 
 namespace tarry::test {
 namespace {

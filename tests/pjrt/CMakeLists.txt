@@ -4,6 +4,7 @@ add_executable(pjrt-driver driver.cpp ../cpp/library_test.cpp ../cpp/primitives_
 target_include_directories(pjrt-driver PRIVATE ../cpp)
 target_compile_options(pjrt-driver PRIVATE -O0)
 target_link_libraries(pjrt-driver PRIVATE tarry_pjrt GTest::gtest)
+link_whole_engine(pjrt-driver)
 
 add_library(pjrt-fake MODULE fake_plugin.cpp)
 target_compile_options(pjrt-fake PRIVATE -O0 -Wno-missing-field-initializers)

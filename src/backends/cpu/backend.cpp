@@ -38,7 +38,7 @@ class CpuExecutable : public runtime::Executable {
     find_lifetimes();
     for (ir::NodeId id = 0; id < graph.size(); ++id) {
       const ir::Node& node = graph[id];
-      if (node.condition != 0) conditional_writes[id] = {node.record, graph[node.buffer].index};
+      if (node.condition != 0) conditional_writes[id] = {node.record, graph[node.buffer].slot()};
     }
   }
 

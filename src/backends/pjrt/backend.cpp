@@ -72,7 +72,7 @@ class Run {
 
   void on_host(NodeId call) {
     const ir::Graph& graph = split_.graph;
-    const runtime::Record& record = trace_.records[graph[call].index];
+    const runtime::Record& record = trace_.records[graph[call].as<ir::CallAttrs>().record];
     // A library kernel need not be safe on garbage.
     if (propagation_.skips(record)) return record.signature->skip();
     std::vector<char*> addresses;
@@ -118,8 +118,8 @@ class Run {
       if (offenders[i] == ir::kPassed) continue;
       const ir::Node& node = split_.graph[checks[i]];
       propagation_.fail(trace_.records[node.record],
-                        runtime::error_of(split_.graph.checks[node.index], offenders[i],
-                                          node.params[0].in(replayed_)));
+                        runtime::error_of(split_.graph.checks[node.as<ir::CheckAttrs>().check], offenders[i],
+                                          node.as<ir::CheckAttrs>().bound.in(replayed_)));
     }
   }
 

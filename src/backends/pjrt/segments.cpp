@@ -1,5 +1,7 @@
 #include "backends/pjrt/segments.h"
 
+#include "ir/library/attention.h"
+
 namespace tarry::pjrt {
 
 SplitGraph::SplitGraph(ir::Graph whole)
@@ -10,7 +12,7 @@ SplitGraph::SplitGraph(ir::Graph whole)
       last_use[input.node] = id;
       last_segment[cell_of(input.node)] = segments.size() - 1;
     }
-    if (graph[id].op >= ir::Op::Attention) segments.back().attentions.push_back(id);
+    if (ir::is_attention(graph[id].op)) segments.back().attentions.push_back(id);
     if (graph[id].op != ir::Op::Call) continue;
     segments.back().end = id;
     segments.push_back({id + 1, graph.size()});

@@ -20,7 +20,7 @@ struct SplitGraph {
   ir::NodeId cell_of(ir::NodeId id) const { return graph[id].is_version() ? graph[id].buffer : id; }
   // The trace's slot for a cell, or a negative number if only this program knows of it.
   int64_t slot_of(ir::NodeId cell) const {
-    return graph[cell].op == ir::Op::Buffer ? graph[cell].index : ir::kScratchBuffer;
+    return graph[cell].op == ir::Op::Buffer ? graph[cell].slot() : ir::kScratchBuffer;
   }
   bool outlives(ir::NodeId id, const Segment& segment) const { return last_use[id] >= segment.end; }
 

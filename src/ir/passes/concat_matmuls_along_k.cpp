@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/library/matmul.h"
 #include "ir/passes/passes.h"
 
 namespace tarry::ir {
@@ -49,7 +50,7 @@ class Finder {
 
   bool is_term(NodeId id) const {
     const std::vector<Value>& in = graph_[id].inputs;
-    return graph_[id].op == Op::Fma && product_of(id).op == Op::Matmul &&
+    return graph_[id].op == Op::Fma && product_of(id).op == kMatmul &&
            uses_[in[kProduct].node] == 1 && graph_[in[kFactor].node].uniform &&
            !graph_[in[kSum].node].is_version() &&
            std::ranges::all_of(product_of(id).inputs, [&](const Value& x) {
@@ -94,7 +95,7 @@ struct Stack {
       : whole{graph.size(), DType::F32, row_major({1, depth, width})} {
     append(graph, {.op = Op::Buffer,
                    .shape = {depth * width * size_of(DType::F32)},
-                   .index = kScratchBuffer,
+                   .attributes = BufferAttrs{kScratchBuffer},
                    .buffer = whole.node});
   }
 

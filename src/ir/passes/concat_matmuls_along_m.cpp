@@ -1,5 +1,6 @@
 #include <map>
 
+#include "ir/library/matmul.h"
 #include "ir/passes/passes.h"
 
 namespace tarry::ir {
@@ -45,7 +46,7 @@ void concat_matmuls_along_m(Graph& graph) {
   std::map<std::pair<NodeId, NodeId>, std::vector<Batch>> by_operands;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.op != Op::Matmul) continue;
+    if (node.op != kMatmul) continue;
     std::vector<Batch>& batches = by_operands[{node.inputs[0].node, node.inputs[1].node}];
     if (batches.empty() || !takes(graph, batches.back(), node)) batches.emplace_back();
     batches.back().members.push_back(id);

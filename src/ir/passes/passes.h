@@ -8,6 +8,9 @@ namespace tarry::ir {
 // What a pass may add to a program's memory. People write loops over chunks in order to bound it.
 constexpr int64_t kMostAddedBytes = 8 << 20;
 
+// Runs the passes below, in the order that passes.cpp lists, and verifies the result.
+void run_passes(Graph& graph);
+
 // Drops the nodes that no output, check or call needs.
 void remove_dead_nodes(Graph& graph);
 

@@ -5,6 +5,9 @@
 
 #include <algorithm>
 
+#include "backends/pjrt/stablehlo/primitives.h"
+#include "ir/library/matmul.h"
+#include "runtime/hardware.h"
 #include "torch/fallback/reference_kernel.h"
 
 namespace tarry::aten {
@@ -19,18 +22,6 @@ Words hints(const ir::Shape& shape) {
   Words words;
   for (ir::Int size : shape) words.push_back(size.hint());
   return words;
-}
-
-int64_t work_of(const ir::Node& node) {
-  const int64_t count = node.is_version() ? 0 : ir::numel(node.shape).hint();
-  if (node.op < ir::Op::Matmul)
-    return node.op == ir::Op::Reduce ? ir::numel(node.inputs[0].shape()).hint() : count;
-  // Multiply-adds, of which a core does many at once.
-  const ir::Shape& other = node.inputs[1].shape();
-  if (node.op == ir::Op::Matmul) return count * other[1].hint() / 16;
-  if (node.op >= ir::Op::Attention)
-    return ir::numel(node.inputs[0].shape()).hint() * other[2].hint() / 4;
-  return ir::numel(node.inputs[0].shape()).hint() * ir::numel(other).hint() / other[0].hint() / 16;
 }
 
 class LoweredOp : public OpSignature {
@@ -51,7 +42,7 @@ class LoweredOp : public OpSignature {
     const ir::Shape constants(numbers.begin(), numbers.end());
     ops::Binding binding{places, constants, 0, seed_scalar, default_float_};
     const ops::Results results = op.lowering->lower({args, binding});
-    for (ir::NodeId buffer : binding.written) operands[builder[buffer].index].written = true;
+    for (ir::NodeId buffer : binding.written) operands[builder[buffer].slot()].written = true;
     place_results(results);
     for (Geometry& operand : operands) {
       require(!operand.written || !may_overlap_itself(operand));
@@ -66,11 +57,12 @@ class LoweredOp : public OpSignature {
       const ir::Node& node = builder[id];
       std::ranges::for_each(node.inputs, note_read);
       has_checks = has_checks || node.op == ir::Op::Check;
-      work += work_of(node);
-      if (node.op != ir::Op::Matmul || node.shape[0] != 1) continue;
+      require(!runtime::is_remote() || pjrt::can_translate(node.op));
+      work += ir::work_of(node);
+      if (node.op != ir::kMatmul || node.shape[0] != 1) continue;
       const ir::Value& right = node.inputs[1];
       if (builder[right.node].op != ir::Op::Buffer) continue;
-      weight = builder[right.node].index;
+      weight = builder[right.node].slot();
       weight_bytes = ir::numel_hint(right.shape()) * ir::size_of(right.dtype);
     }
     lowered = true;

@@ -1,5 +1,6 @@
 // Scaled dot-product attention: the CPU's fused op, and the more general one that PyTorch lets a
 // device supply. `torch/dispatch/attention_choice.cpp` says which is used.
+#include "ir/library/attention.h"
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {
@@ -39,25 +40,20 @@ std::vector<Value> common_inputs(const Args& a, const Positions& at) {
           probability};
 }
 
-Shape by_position(X x, Int features) { return {x.size(0), x.size(2), x.size(1), features}; }
 Value by_head(X x, DType dtype) { return transpose(cast(x, dtype), 1, 2); }
 
 Results forward(const Args& a, const Positions& at, X key, X counter) {
   std::vector<Value> inputs = common_inputs(a, at);
   const Value query = inputs[kQuery];
-  const std::vector<Shape> shapes = {by_position(query, inputs[kValue].size(3)),
-                                     by_position(query, 1)};
   inputs.insert(inputs.end(), {key, counter});
-  const std::vector<Value> results = library_node(
-      {.op = Op::Attention, .inputs = std::move(inputs), .index = a.flag(at.dropout + 1)}, shapes);
+  const std::vector<Value> results =
+      library_op(kAttention, std::move(inputs), AttentionAttrs{a.flag(at.dropout + 1)});
   return {by_head(results[0], query.dtype), squeeze(by_head(results[1], DType::F32), 3)};
 }
 
 Results backward(const Args& a, const Positions& at, X key, X counter) {
   std::vector<Value> inputs = common_inputs(a, at);
   const DType dtype = inputs[kQuery].dtype;
-  std::vector<Shape> shapes;
-  for (int i : {kQuery, kKey, kValue}) shapes.push_back(by_position(inputs[i], inputs[i].size(3)));
   Shape output = a.shape(at.query);
   output[3] = inputs[kValue].size(3);
   require(a.shape(0) == output && a.shape(at.output) == output &&
@@ -65,9 +61,8 @@ Results backward(const Args& a, const Positions& at, X key, X counter) {
   inputs.insert(inputs.end(),
                 {key, counter, a.floats(at.output, dtype),
                  unsqueeze(a.floats(at.output + 1, DType::F32), 3), a.floats(0, dtype)});
-  const std::vector<Value> results = library_node(
-      {.op = Op::AttentionGrad, .inputs = std::move(inputs), .index = a.flag(at.dropout + 1)},
-      shapes);
+  const std::vector<Value> results =
+      library_op(kAttentionGrad, std::move(inputs), AttentionAttrs{a.flag(at.dropout + 1)});
   return {by_head(results[0], dtype), by_head(results[1], dtype), by_head(results[2], dtype)};
 }
 

@@ -1,4 +1,5 @@
 // Convolutions over one or two axes, plain and transposed, in float32 and the half types.
+#include "ir/library/convolution.h"
 #include "torch/ops/reduction.h"
 
 namespace tarry::ops {
@@ -18,38 +19,35 @@ class Convolution {
                 w = weight_shape = planar(a.shape(input + 1), 2, 1);
     // One group, or one for each channel. A library kernel is the tool for what lies between.
     const Int groups = a.integer(first + 5);
-    depthwise_ = groups != 1;
+    const bool depthwise = groups != 1;
     require(numel(x) != 0 && numel(w) != 0 &&
-            (depthwise_ ? x[1] == groups && w[0] == groups && w[1] == 1
-                        : x[1] == w[transposed ? 0 : 1]));
+            (depthwise ? x[1] == groups && w[0] == groups && w[1] == 1
+                       : x[1] == w[transposed ? 0 : 1]));
     const auto pair = [&](int i, Int idle) { return planar(a.integers(i, axes_), 0, idle); };
     const Shape stride = pair(first, 1), padding = pair(first + 1, 0),
                 dilation = pair(first + 2, 1), extra = pair(first + 4, 0);
-    Shape y = {x[0], w[transposed && !depthwise_ ? 1 : 0]};
+    attrs_ = {stride, padding, dilation, depthwise};
+    Shape y = {x[0], w[transposed && !depthwise ? 1 : 0]};
     for (int i : {0, 1}) {
       require(stride[i] > 0 && padding[i] >= 0 && dilation[i] > 0 && extra[i] >= 0 &&
               (extra[i] == 0 || extra[i] < stride[i]));
-      const Int reach = dilation[i] * (w[2 + i] - 1) + 1 - 2 * padding[i];
+      const Int reach = attrs_.reach(i, w[2 + i]);
       require(transposed || x[2 + i] >= reach);
       y.push_back(transposed ? (x[2 + i] - 1) * stride[i] + reach + extra[i]
-                             : (x[2 + i] - reach) / stride[i] + 1);
+                             : attrs_.output_size(i, x[2 + i], w[2 + i]));
       require(y.back() > 0);
     }
     input_shape = transposed ? y : x;
     output_shape = transposed ? x : y;
-    params_ = {stride[0], stride[1], padding[0], padding[1], dilation[0], dilation[1]};
   }
 
-  Value forward(X input, X weight) const { return images(Op::Conv, input, weight, output_shape); }
+  Value forward(X input, X weight) const { return images(kConv, input, weight, attrs_); }
   Value input_gradient(X grad, X weight) const {
-    return images(Op::ConvInputGrad, grad, weight, input_shape);
+    return images(kConvInputGrad, grad, weight, of_gradient(input_shape));
   }
   Value weight_gradient(X grad, X input) const {
-    return library_node({.op = Op::ConvWeightGrad,
-                         .inputs = {channels_last(grad), channels_last(input)},
-                         .index = depthwise_,
-                         .params = params_},
-                        {weight_shape})[0];
+    return library_op(kConvWeightGrad, {channels_last(grad), channels_last(input)},
+                      of_gradient(weight_shape))[0];
   }
 
   Value with_height(X x) const { return axes_ == 1 ? unsqueeze(x, 2) : x; }
@@ -64,17 +62,20 @@ class Convolution {
     return shape;
   }
 
-  Value channels_last(X x) const { return move_axis(depthwise_ ? widen(x) : x, 1, 3); }
+  Value channels_last(X x) const { return move_axis(attrs_.depthwise ? widen(x) : x, 1, 3); }
 
-  Value images(Op op, X x, X weight, const Shape& shape) const {
-    const Node node{
-        .op = op, .inputs = {channels_last(x), weight}, .index = depthwise_, .params = params_};
-    return move_axis(library_node(node, {{shape[0], shape[2], shape[3], shape[1]}})[0], 3, 1);
+  ConvAttrs of_gradient(const Shape& shape) const {
+    ConvAttrs attrs = attrs_;
+    attrs.result_size = {shape[2], shape[3]};
+    return attrs;
+  }
+
+  Value images(Op op, X x, X weight, const ConvAttrs& attrs) const {
+    return move_axis(library_op(op, {channels_last(x), weight}, attrs)[0], 3, 1);
   }
 
   int axes_;
-  bool depthwise_;
-  Shape params_;
+  ConvAttrs attrs_;
 };
 
 Results convolution(const Args& a) {

@@ -1,4 +1,5 @@
 // Sums, means and maxima of runs of a table's rows.
+#include "ir/library/scan.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {

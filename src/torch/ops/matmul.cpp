@@ -1,4 +1,5 @@
 // Products of matrices and vectors, in all types but float64, which is left to BLAS.
+#include "ir/library/matmul.h"
 #include "torch/ops/reduction.h"
 
 namespace tarry::ops {

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "ir/library/scan.h"
+
 namespace tarry::ops {
 namespace {
 

@@ -1,4 +1,5 @@
 // Ops that write at indices. In place, they cost what they write.
+#include "ir/library/scan.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {

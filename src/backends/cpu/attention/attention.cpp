@@ -5,6 +5,7 @@
 
 #include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "ir/library/attention.h"
 #include "ir/philox.h"
 
 namespace tarry::cpu {
@@ -202,7 +203,7 @@ class AttentionStep : public Step {
  public:
   explicit AttentionStep(const LibraryCall& call)
       : op_(call.node.op),
-        causal_(call.node.index != 0),
+        causal_(call.node.as<ir::AttentionAttrs>().causal),
         biased_(call.inputs[ir::kBias].window.rank() > 0) {
     for (int i = 0; i < std::ssize(call.inputs); ++i) inputs_.push_back(call.input(i));
     for (int i = 0; i < std::ssize(call.results); ++i) results_.push_back(call.result(i));
@@ -221,12 +222,12 @@ class AttentionStep : public Step {
     const bool small =
         n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
     const int threads = small ? 1 : context.threads;
-    const bool divides = op_ == ir::Op::Attention && heads < 4 * threads &&
+    const bool divides = op_ == ir::kAttention && heads < 4 * threads &&
                          n.heads / n.shared_heads * n.queries > kFloatBlock;
     const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
     parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
       Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
-      if (op_ == ir::Op::Attention) {
+      if (op_ == ir::kAttention) {
         head.forward(results_[0].view(context), results_[1].view(context), task % parts, parts);
       } else {
         head.backward(results_[0].view(context), results_[1].view(context),
@@ -251,10 +252,8 @@ class AttentionStep : public Step {
   std::vector<Array> inputs_, results_;
 };
 
+const LibraryTable kTable = {{ir::kAttention, make_step<AttentionStep>},
+                             {ir::kAttentionGrad, make_step<AttentionStep>}};
+
 }  // namespace
-
-std::unique_ptr<Step> make_attention(const LibraryCall& call) {
-  return std::make_unique<AttentionStep>(call);
-}
-
 }  // namespace tarry::cpu

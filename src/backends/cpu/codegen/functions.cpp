@@ -158,7 +158,8 @@ Reg emit_function(Op op, const std::vector<Reg>& args) {
                      x.dtype);
   }
   if (op == Op::Round) return x.writer->intrinsic("roundeven", args);
-  if ((op >= Op::Sqrt && op <= Op::Trunc) || op == Op::CopySign) {
+  if (op == Op::Sqrt || op == Op::Floor || op == Op::Ceil || op == Op::Trunc ||
+      op == Op::CopySign) {
     return x.writer->intrinsic(std::string(ir::name_of(op)), args);
   }
   if (x.dtype == DType::F64) return call_library(op, args);

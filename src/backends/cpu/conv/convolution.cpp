@@ -233,13 +233,23 @@ class WeightGradient : public ConvolutionStep {
   }
 };
 
-}  // namespace
+bool is_dense(const ir::Node& node) { return !node.as<ir::ConvAttrs>().depthwise; }
 
-std::unique_ptr<Step> make_convolution(const LibraryCall& call) {
-  if (call.node.index != 0) return make_depthwise(call);
-  if (call.node.op == ir::Op::Conv) return std::make_unique<Forward>(call);
-  if (call.node.op == ir::Op::ConvInputGrad) return std::make_unique<InputGradient>(call);
-  return std::make_unique<WeightGradient>(call);
+template <typename Dense>
+std::unique_ptr<Step> make(const LibraryCall& call) {
+  return is_dense(call.node) ? make_step<Dense>(call) : make_depthwise(call);
 }
 
+// Images must be row-major. A weight may have any strides, if one of them steps through all taps.
+bool takes_weight_layout(const ir::Node& node, size_t input, const ir::Window& window) {
+  if (input != 1) return is_row_major(node, input, window);
+  const ir::Shape& sizes = window.sizes;
+  return ir::compose(ir::row_major({sizes[0], sizes[1], sizes[2] * sizes[3]}), window).has_value();
+}
+
+const LibraryTable kTable = {{ir::kConv, make<Forward>, takes_weight_layout, is_dense},
+                             {ir::kConvInputGrad, make<InputGradient>, takes_weight_layout},
+                             {ir::kConvWeightGrad, make<WeightGradient>, is_row_major}};
+
+}  // namespace
 }  // namespace tarry::cpu

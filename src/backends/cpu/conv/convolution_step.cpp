@@ -3,8 +3,6 @@
 namespace tarry::cpu {
 namespace {
 
-using ir::Op;
-
 Patches patches_of(const View& images) {
   Patches patches;
   patches.images = images.data;
@@ -52,13 +50,14 @@ int64_t Geometry::input_pixel(int64_t phase, const Patches& patches, int64_t poi
 
 ConvolutionStep::ConvolutionStep(const LibraryCall& call)
     : op_(call.node.op),
-      input_(op_ == Op::ConvInputGrad ? call.result() : call.input(op_ == Op::Conv ? 0 : 1)),
-      output_(op_ == Op::Conv ? call.result() : call.input(0)),
-      weight_(op_ == Op::ConvWeightGrad ? call.result() : call.input(1)),
-      params_(call.numbers.add(call.node.params)) {
-  const ir::Shape& params = call.node.params;
-  if (op_ == Op::Conv ||
-      (op_ == Op::ConvInputGrad && params[ir::kStrideH] == 1 && params[ir::kStrideW] == 1)) {
+      input_(op_ == ir::kConvInputGrad ? call.result() : call.input(op_ == ir::kConv ? 0 : 1)),
+      output_(op_ == ir::kConv ? call.result() : call.input(0)),
+      weight_(op_ == ir::kConvWeightGrad ? call.result() : call.input(1)) {
+  const auto& conv = call.node.as<ir::ConvAttrs>();
+  stride_ = call.numbers.add(conv.stride);
+  padding_ = call.numbers.add(conv.padding);
+  dilation_ = call.numbers.add(conv.dilation);
+  if (op_ == ir::kConv || (op_ == ir::kConvInputGrad && conv.stride == ir::Shape{1, 1})) {
     const Access& images = call.results[0];
     const ir::Shape& shape = images.window.sizes;
     matrix = {images.storage, images.dtype,
@@ -75,7 +74,7 @@ std::string ConvolutionStep::describe(const int64_t* numbers) const {
 
 Geometry ConvolutionStep::geometry(const int64_t* numbers) const {
   const int64_t *in = input_.sizes(numbers), *out = output_.sizes(numbers);
-  const int64_t *weight = weight_.sizes(numbers), *params = numbers + params_;
+  const int64_t* weight = weight_.sizes(numbers);
   return {.batch = in[0],
           .height = in[1],
           .width = in[2],
@@ -85,12 +84,12 @@ Geometry ConvolutionStep::geometry(const int64_t* numbers) const {
           .out_channels = out[3],
           .kernel_height = weight[2],
           .kernel_width = weight[3],
-          .stride_y = params[ir::kStrideH],
-          .stride_x = params[ir::kStrideW],
-          .pad_y = params[ir::kPadH],
-          .pad_x = params[ir::kPadW],
-          .dilation_y = params[ir::kDilationH],
-          .dilation_x = params[ir::kDilationW]};
+          .stride_y = numbers[stride_],
+          .stride_x = numbers[stride_ + 1],
+          .pad_y = numbers[padding_],
+          .pad_x = numbers[padding_ + 1],
+          .dilation_y = numbers[dilation_],
+          .dilation_x = numbers[dilation_ + 1]};
 }
 
 }  // namespace tarry::cpu

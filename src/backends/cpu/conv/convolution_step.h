@@ -6,6 +6,7 @@
 
 #include "backends/cpu/conv/im2col.h"
 #include "backends/cpu/exec/library_steps.h"
+#include "ir/library/convolution.h"
 
 namespace tarry::cpu {
 
@@ -51,7 +52,9 @@ class ConvolutionStep : public ProductStep {
   Array input_, output_, weight_;  // or their gradients; one of the three is the result
 
  private:
-  int params_;
+  int stride_, padding_, dilation_;  // where each pair stands among the numbers
 };
+
+std::unique_ptr<Step> make_depthwise(const LibraryCall& call);
 
 }  // namespace tarry::cpu

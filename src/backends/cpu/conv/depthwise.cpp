@@ -63,11 +63,11 @@ class DepthwiseStep : public ConvolutionStep {
     auto* by_tap = reinterpret_cast<float*>(context.scratch);
     const View weight = weight_.view(context);
     std::vector<int64_t> order;
-    if (op_ != ir::Op::ConvInputGrad) order = g.all_taps();
-    if (op_ == ir::Op::ConvWeightGrad) return weight_gradient(context, g, order, tasks);
+    if (op_ != ir::kConvInputGrad) order = g.all_taps();
+    if (op_ == ir::kConvWeightGrad) return weight_gradient(context, g, order, tasks);
     simd().copy({weight.data, weight.dtype, tap_stride(weight), weight.strides[0]}, g.taps(),
                 g.in_channels, by_tap, g.in_channels, false);
-    const bool forward = op_ == ir::Op::Conv;
+    const bool forward = op_ == ir::kConv;
     const std::vector<Patches> phases = forward ? std::vector{g.patches(input_.view(context))}
                                                 : g.phases(output_.view(context), order);
     float* const result = (forward ? output_ : input_).view(context).floats();

@@ -17,7 +17,7 @@ EarlyOutputs::EarlyOutputs(const Plan& plan, const ir::Graph& graph) {
   for (size_t id = 1; id < checked.size(); ++id)
     checked[id] = std::max(checked[id], checked[id - 1]);
   for (ir::NodeId output : graph.outputs) {
-    const auto found = written.find(graph[graph[output].buffer].index);
+    const auto found = written.find(graph[graph[output].buffer].slot());
     if (found != written.end())
       due_.emplace_back(found->first, std::max(found->second, checked[output]));
   }

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/element.h"
-#include "ir/error.h"
+#include "ir/library/scan.h"
 
 namespace tarry::cpu {
 namespace {
@@ -12,7 +11,8 @@ using ir::Op;
 
 class CallStep : public Step {
  public:
-  explicit CallStep(const LibraryCall& call) : node_(call.id), record_(call.node.index) {}
+  explicit CallStep(const LibraryCall& call)
+      : node_(call.id), record_(call.node.as<ir::CallAttrs>().record) {}
 
   void run(const Context& context) const override {
     const runtime::Trace& trace = context.trace;
@@ -46,9 +46,9 @@ class CheckStep : public Step {
   explicit CheckStep(const LibraryCall& call)
       : node_(call.id),
         record_(call.node.record),
-        check_(call.graph.checks[call.node.index]),
+        check_(call.graph.checks[call.node.as<ir::CheckAttrs>().check]),
         offender_(call.input(0)),
-        bound_(call.numbers.add(call.node.params)) {}
+        bound_(call.numbers.add({call.node.as<ir::CheckAttrs>().bound})) {}
 
   void run(const Context& context) const override {
     const int64_t offender = *reinterpret_cast<const int64_t*>(offender_.view(context).data);
@@ -72,9 +72,9 @@ class CheckStep : public Step {
 class ScanStep : public Step {
  public:
   explicit ScanStep(const LibraryCall& call)
-      : combine_(call.node.combine),
-        input_(as_rows(call.inputs[0]), call.numbers),
-        result_(as_rows(call.results[0]), call.numbers) {}
+      : combine_(call.node.as<ir::ScanAttrs>().combine),
+        input_(call.rows_of(call.inputs[0])),
+        result_(call.rows_of(call.results[0])) {}
 
   void run(const Context& context) const override {
     const View in = input_.view(context), out = result_.view(context);
@@ -99,16 +99,19 @@ class ScanStep : public Step {
   }
 
  private:
-  static Access as_rows(const Access& access) {
-    const ir::Shape& shape = access.window.sizes;
-    return {access.storage,
-            access.dtype,
-            {{ir::numel(shape) / shape.back(), shape.back()}, {0, 0}, access.window.offset}};
-  }
-
   ir::Combine combine_;
   Array input_, result_;
 };
+
+const LibraryTable kTable = {{Op::Call, make_step<CallStep>},
+                             {Op::Check, make_step<CheckStep>},
+                             {ir::kScan, make_step<ScanStep>, is_row_major}};
+
+const LibraryEntry& entry_of(const ir::Node& node) {
+  const LibraryEntry* entry = LibraryTable::find(node.op);
+  if (entry == nullptr) ir::fail("no step runs " + std::string(ir::name_of(node.op)));
+  return *entry;
+}
 
 }  // namespace
 
@@ -141,34 +144,17 @@ std::string ProductStep::describe_epilogue(const int64_t* numbers) const {
 }
 
 bool takes_layout(const ir::Node& node, size_t input, const ir::Window& window) {
-  const bool convolves = node.op >= Op::Conv && node.op <= Op::ConvWeightGrad;
-  if (convolves && input == 1 && node.op != Op::ConvWeightGrad) {
-    return ir::compose(
-               ir::row_major({window.sizes[0], window.sizes[1], window.sizes[2] * window.sizes[3]}),
-               window)
-        .has_value();
-  }
-  return !(convolves || node.op == Op::Scan) ||
-         window.strides == ir::row_major(window.sizes).strides;
+  const auto takes = entry_of(node).takes_layout;
+  return takes == nullptr || takes(node, input, window);
 }
 
 bool can_round_weight(const ir::Node& node) {
-  return (node.op == Op::Matmul || (node.op == Op::Conv && node.index == 0)) && has_fast_pairs();
+  const auto can = ir::is_library(node.op) ? entry_of(node).can_round_weight : nullptr;
+  return can != nullptr && can(node) && has_fast_pairs();
 }
 
 std::unique_ptr<Step> make_library_step(const LibraryCall& call) {
-  switch (call.node.op) {
-    case Op::Call: return std::make_unique<CallStep>(call);
-    case Op::Check: return std::make_unique<CheckStep>(call);
-    case Op::Scan: return std::make_unique<ScanStep>(call);
-    case Op::Matmul: return make_matmul(call);
-    case Op::Conv:
-    case Op::ConvInputGrad:
-    case Op::ConvWeightGrad: return make_convolution(call);
-    case Op::Attention:
-    case Op::AttentionGrad: return make_attention(call);
-    default: ir::fail("no step runs " + std::string(ir::name_of(call.node.op)));
-  }
+  return entry_of(call.node).make(call);
 }
 
 }  // namespace tarry::cpu

@@ -19,6 +19,12 @@ struct LibraryCall {
 
   Array input(int i) const { return {inputs[i], numbers}; }
   Array result(int i = 0) const { return {results[i], numbers}; }
+  // A row-major input or result as a matrix, whose rows run along its last axis.
+  Array rows_of(const Access& access) const {
+    const ir::Shape& shape = access.window.sizes;
+    const ir::Shape sizes = {ir::numel(shape) / shape.back(), shape.back()};
+    return {{access.storage, access.dtype, {sizes, {sizes[1], 1}, access.window.offset}}, numbers};
+  }
 };
 
 // A step whose result is a matrix of floats, on each block of which a kernel can run at once.
@@ -39,15 +45,31 @@ class ProductStep : public Step {
   bool consumes_result_ = false;
 };
 
-// Whether the node can take this input as it lies. If not, it gets a row-major copy.
+inline bool is_row_major(const ir::Node&, size_t, const ir::Window& window) {
+  return window.strides == ir::row_major(window.sizes).strides;
+}
+
+// How the back end runs an op that is not generated. A file registers its ops with
+// `const LibraryTable kTable = {{op, make_step<ItsStep>}};`
+struct LibraryEntry {
+  ir::Op op;
+  std::unique_ptr<Step> (*make)(const LibraryCall&);
+  // Whether the step can read an input through this window. If not, it gets a row-major copy.
+  // Without this function, it takes any strides.
+  bool (*takes_layout)(const ir::Node&, size_t input, const ir::Window&) = nullptr;
+  // Whether it can take its second input in float32, and round it to the bfloat16 of its first.
+  bool (*can_round_weight)(const ir::Node&) = nullptr;
+};
+using LibraryTable = ir::OpRegistry<LibraryEntry>;
+
+template <typename ItsStep>
+std::unique_ptr<Step> make_step(const LibraryCall& call) {
+  return std::make_unique<ItsStep>(call);
+}
+
+// These ask the node's entry.
 bool takes_layout(const ir::Node& node, size_t input, const ir::Window& window);
-// Whether the node can take its second input in float32, and round it to the bfloat16 of its first.
 bool can_round_weight(const ir::Node& node);
 std::unique_ptr<Step> make_library_step(const LibraryCall& call);
-
-std::unique_ptr<Step> make_matmul(const LibraryCall& call);
-std::unique_ptr<Step> make_convolution(const LibraryCall& call);
-std::unique_ptr<Step> make_depthwise(const LibraryCall& call);
-std::unique_ptr<Step> make_attention(const LibraryCall& call);
 
 }  // namespace tarry::cpu

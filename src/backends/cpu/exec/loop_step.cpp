@@ -19,9 +19,8 @@ constexpr int64_t kColumnUnit = 64;
 int cost_of(const Instruction& step) {
   if (step.operand >= 0) return 3;
   if (step.op == Op::Philox) return 60;
-  return (step.op >= Op::Exp && step.op <= Op::Sqrt) || step.op == Op::Div || step.op == Op::Pow
-             ? 12
-             : 1;
+  return kind_of(step.op) == ir::OpKind::Function || step.op == Op::Div || step.op == Op::Pow ? 12
+                                                                                              : 1;
 }
 
 // Element numbers pose as addresses, and C++ has no arithmetic on a null pointer.
@@ -51,7 +50,9 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
   records = nest.records;
   for (const Instruction& step : nest.code) {
     cost_ += cost_of(step);
-    if (step.op > Op::Iota) formula_ += " " + std::string(ir::name_of(step.op));
+    const ir::OpKind kind = kind_of(step.op);
+    if (kind != ir::OpKind::Source && kind != ir::OpKind::Version)
+      formula_ += " " + std::string(ir::name_of(step.op));
     if (step.operand < 0) continue;
     (step.op == Op::Update ? writes : reads).push_back(nest.operands[step.operand].storage);
     if (step.op == Op::Update && step.args.size() > 1) scattered_ = step.operand;

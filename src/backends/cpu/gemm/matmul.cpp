@@ -1,3 +1,4 @@
+#include "ir/library/matmul.h"
 #include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/packed_weights.h"
@@ -75,10 +76,9 @@ class MatmulStep : public ProductStep {
   int64_t constant_b_;
 };
 
+const LibraryTable kTable = {{.op = ir::kMatmul,
+                              .make = make_step<MatmulStep>,
+                              .can_round_weight = [](const ir::Node&) { return true; }}};
+
 }  // namespace
-
-std::unique_ptr<Step> make_matmul(const LibraryCall& call) {
-  return std::make_unique<MatmulStep>(call);
-}
-
 }  // namespace tarry::cpu

@@ -17,7 +17,8 @@ BufferAssignment::BufferAssignment(ir::Graph& graph, Plan& plan)
       homes_(graph.size()),
       tenant_(plan.storages.size(), kNone) {
   for (const ir::Node& node : graph.nodes) {
-    state.push_back(is_formula(node) || node.op == Op::Buffer ? State::Done : State::Pending);
+    state.push_back(node.is_rematerialized() || node.op == Op::Buffer ? State::Done
+                                                                      : State::Pending);
   }
 }
 
@@ -41,7 +42,7 @@ int BufferAssignment::new_storage(NodeId id) {
   const ir::Node& node = graph[id];
   const bool buffer = node.op == Op::Buffer;
   plan_.storages.push_back(
-      {buffer ? node.index : ir::kScratchBuffer, ir::numel(node.shape) * ir::size_of(node.dtype)});
+      {buffer ? node.slot() : ir::kScratchBuffer, ir::numel(node.shape) * ir::size_of(node.dtype)});
   tenant_.push_back(buffer ? kNone : id);
   return static_cast<int>(tenant_.size()) - 1;
 }
@@ -57,9 +58,9 @@ Access BufferAssignment::resolve(const ir::Value& edge) {
       access.window = ir::compose(edge.window, home->window).value_or(ir::Window());
   } else if (node.op == Op::Param) {
     access.storage = kScalarStorage;
-    access.window.offset = node.index;
+    access.window.offset = node.as<ir::ParamAttrs>().scalar;
   } else if (node.op == Op::Size) {
-    access.window.offset = node.params[0];
+    access.window.offset = node.as<ir::SizeAttrs>().size;
   } else if (node.op != Op::Iota) {
     const std::optional<Access>& home = homes_[edge.node];
     auto window = home ? ir::compose(edge.window, home->window) : std::nullopt;
@@ -71,7 +72,7 @@ Access BufferAssignment::resolve(const ir::Value& edge) {
 
 bool BufferAssignment::is_unplaced(const ir::Value& edge) const {
   const ir::Node& node = graph[edge.node];
-  return node.op == Op::Buffer && node.index == ir::kScratchBuffer && !homes_[edge.node];
+  return node.op == Op::Buffer && node.slot() == ir::kScratchBuffer && !homes_[edge.node];
 }
 
 void BufferAssignment::place_buffer(const ir::Value& edge, const ir::Axes& order) {
@@ -171,7 +172,7 @@ int64_t BufferAssignment::constant_slot(const ir::Value& edge) const {
   constexpr size_t kManyUses = 16;
   const bool lasts =
       uses.overwriter[edge.node] == kNone || uses.users[edge.node].size() >= kManyUses;
-  return node.op == Op::Buffer && lasts ? node.index : -1;
+  return node.op == Op::Buffer && lasts ? node.slot() : -1;
 }
 
 }  // namespace tarry::cpu

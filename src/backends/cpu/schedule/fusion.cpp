@@ -167,7 +167,7 @@ void Fusion::order_loops() {
   for (const Member& member : group_.members) {
     const ir::Node& node = graph_[member.id];
     for (const ir::Value& edge : node.inputs) {
-      if (!assignment_.is_done(edge.node) || is_formula(graph_[edge.node]) ||
+      if (!assignment_.is_done(edge.node) || graph_[edge.node].is_rematerialized() ||
           assignment_.is_unplaced(edge))
         continue;
       const int leading = leading_axes(node, edge);
@@ -229,7 +229,7 @@ std::optional<Member> Fusion::anchor(NodeId id) {
   Shape strides;
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const ir::Value& edge = node.inputs[input];
-    if (addresses(node, input) || is_formula(graph_[edge.node])) continue;
+    if (addresses(node, input) || graph_[edge.node].is_rematerialized()) continue;
     if (assignment_.state[edge.node] == State::Open) {
       best = &edge, strides = result_strides(member_of(edge.node));
     } else if (assignment_.is_done(edge.node)) {
@@ -261,7 +261,7 @@ bool Fusion::push(NodeId id) {
 bool Fusion::takes_memory(NodeId root) const {
   const auto has_buffer = [&](NodeId write) {
     return graph_[write].op == Op::Update &&
-           graph_[graph_[write].buffer].index != ir::kScratchBuffer;
+           graph_[graph_[write].buffer].slot() != ir::kScratchBuffer;
   };
   return graph_[root].op != Op::Reduce && !has_buffer(root) &&
          !(is_mapped(graph_[root]) &&
@@ -276,7 +276,7 @@ void Fusion::add_candidates(const Member& member, std::set<NodeId>& candidates) 
   }
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const ir::Value& edge = node.inputs[input];
-    if (!assignment_.is_done(edge.node) || is_formula(graph_[edge.node]) ||
+    if (!assignment_.is_done(edge.node) || graph_[edge.node].is_rematerialized() ||
         addresses(node, input) || !moves_along_all(member.project(edge.window))) {
       continue;
     }
@@ -294,7 +294,7 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
       const ir::Node& node = graph_[member.id];
       for (const ir::Value& edge : node.inputs) {
         if (!assignment_.is_done(edge.node)) continue;
-        if (!is_formula(graph_[edge.node]) && std::ranges::count(arrays, edge.node) == 0)
+        if (!graph_[edge.node].is_rematerialized() && std::ranges::count(arrays, edge.node) == 0)
           arrays.push_back(edge.node);
       }
     }

@@ -1,7 +1,6 @@
 #include "backends/cpu/schedule/nest_builder.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 namespace tarry::cpu {
@@ -74,7 +73,7 @@ class NestBuilder {
       access.window.strides.resize(group_.rank());
       return computed_[id] = load(std::move(access));
     }
-    instruction.bits = ir::is_float(node.dtype) ? std::bit_cast<int64_t>(node.real) : node.index;
+    if (node.op == Op::Const) instruction.bits = node.as<ir::ConstAttrs>().bits;
     for (const ir::Value& input : node.inputs) instruction.args.push_back(formula(input.node));
     return computed_[id] = add(std::move(instruction));
   }

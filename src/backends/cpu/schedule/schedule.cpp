@@ -39,13 +39,11 @@ class Scheduler {
     std::vector<bool> is_early(graph_.size());
     for (NodeId id = 0; id < std::ssize(is_early); ++id) {
       const ir::Node& node = graph_[id];
-      is_early[id] = !node.is_version() && node.op != Op::Call && node.op < Op::Scan &&
-                     std::ranges::all_of(
-                         node.inputs,
-                         [&](const ir::Value& x) {
-                           return !ir::is_float(x.dtype) &&
-                                  (is_early[x.node] || graph_[x.node].op == Op::Buffer);
-                         });
+      is_early[id] =
+          !node.is_version() && node.op != Op::Call && !ir::is_library(node.op) &&
+          std::ranges::all_of(node.inputs, [&](const ir::Value& x) {
+            return !ir::is_float(x.dtype) && (is_early[x.node] || graph_[x.node].op == Op::Buffer);
+          });
       if (!is_early[id] || node.op != Op::Check) continue;
       schedule(node.inputs[0].node, true);
       schedule(id);
@@ -176,20 +174,17 @@ class Scheduler {
     }
     assignment_.state[id] = BufferAssignment::State::Done;
     std::vector<NodeId> updates;
-    const auto add_result = [&](NodeId result) {
+    for (NodeId result : graph_.results_of(id)) {
       assignment_.state[result] = BufferAssignment::State::Done;
       if (graph_[result].is_version()) {
-        writes.push_back(reads[graph_[result].index]);
+        writes.push_back(reads[graph_[result].result_number()]);
       } else {
         std::vector<int> busy = reads;
         busy.insert(busy.end(), writes.begin(), writes.end());
         call.results.push_back(assignment_.place_result(result, busy, updates));
         writes.push_back(call.results.back().storage);
       }
-    };
-    if (node.dtype != ir::DType::Opaque) add_result(id);
-    for (NodeId next = id + 1; next < graph_.size() && graph_[next].op == Op::Result; ++next)
-      add_result(next);
+    }
     std::unique_ptr<Step> step = make_library_step(call);
     step->reads = std::move(reads);
     step->writes = std::move(writes);

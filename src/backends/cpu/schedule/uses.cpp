@@ -13,16 +13,14 @@ constexpr int kLargestTree = 64;
 // A node may be put off past this many library nodes whatever memory that takes.
 constexpr int kFewLibraryNodes = 2;
 
-bool is_library(const ir::Node& node) { return node.op >= Op::Scan; }
-
 // Putting such a node off keeps two arrays alive instead of one, as in a long sum of products.
 bool joins_library_result(const ir::Graph& graph, const ir::Node& node) {
   const auto is_array = [&](const ir::Value& input) {
-    return !is_formula(graph[input.node]) &&
+    return !graph[input.node].is_rematerialized() &&
            ir::numel(graph[input.node].shape) == ir::numel(node.shape);
   };
   return std::ranges::any_of(node.inputs,
-                             [&](const ir::Value& x) { return is_library(graph[x.node]); }) &&
+                             [&](const ir::Value& x) { return is_library(graph[x.node].op); }) &&
          std::ranges::count_if(node.inputs, is_array) > 1;
 }
 
@@ -36,7 +34,7 @@ ir::Int bytes_freed_by(const ir::Graph& graph, const Uses& uses, NodeId id, Node
   for (size_t i = 0; i < node.inputs.size() && depth < kLargestTree; ++i) {
     const ir::Value& edge = node.inputs[i];
     const ir::Node& source = graph[edge.node];
-    if (is_formula(source) || source.is_version() || uses.users[edge.node].back() >= end ||
+    if (source.is_rematerialized() || source.is_version() || uses.users[edge.node].back() >= end ||
         &*std::ranges::find(node.inputs, edge.node, &ir::Value::node) != &edge) {
       continue;
     }
@@ -66,7 +64,7 @@ void Uses::add(const ir::Graph& graph, NodeId id) {
   }
   if (node.op == Op::Update) overwriter[node.inputs[0].node] = id;
   if (node.op == Op::Result && node.is_version()) {
-    overwriter[graph[node.inputs[0].node].inputs[node.index].node] = node.inputs[0].node;
+    overwriter[graph[node.inputs[0].node].inputs[node.result_number()].node] = node.inputs[0].node;
   }
 }
 
@@ -74,7 +72,7 @@ Uses::Uses(const ir::Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) add(graph, id);
   std::vector<int> tree_size(graph.size(), 1);
   for (NodeId id = graph.size(), library = id; id-- > 0;) {
-    next_library[id] = library = is_library(graph[id]) ? id : library;
+    next_library[id] = library = is_library(graph[id].op) ? id : library;
     if (!is_mapped(graph[id]) || users[id].empty()) continue;
     const NodeId tree = root[users[id].front()];
     const auto computes_it = [&](NodeId user) {

@@ -5,9 +5,6 @@
 
 namespace tarry::cpu {
 
-// Formulas are never stored: each kernel that needs one has a copy of it.
-inline bool is_formula(const ir::Node& node) { return node.uniform || node.op == ir::Op::Iota; }
-
 // Whether it can be computed element by element, in the loops of whatever reads it.
 inline bool is_mapped(const ir::Node& node) {
   return !node.uniform && (ir::is_elementwise(node.op) || node.op == ir::Op::Gather);

@@ -152,17 +152,4 @@ Tensor philox(const Tensor& counter, Tensor key) {
   return pointwise("shift_left", {high, counter.like(32)}) | low;
 }
 
-// Each element's window ends at it. Compilers know this form, and take linear time over it.
-Tensor scan(Combine combine, const Tensor& x) {
-  const int64_t length = x.dims.back();
-  const DType wide = ir::is_float(x.dtype) ? DType::F64 : x.dtype;
-  const Tensor rows = reshape(convert(x, wide), {x.count() / length, length});
-  const Tensor totals =
-      x.writer->op("reduce_window", {rows, identity_of(*x.writer, combine, wide)}, wide, rows.dims,
-                   array("window_dimensions", {1, length}) + ", padding = dense<[[0, 0], [" +
-                       list({length - 1, 0}) + "]]> : tensor<2x2xi64>",
-                   combiner(combine, wide));
-  return reshape(cast(totals, x.dtype), x.dims);
-}
-
 }  // namespace tarry::pjrt

@@ -7,6 +7,7 @@
 #include "backends/pjrt/stablehlo/primitives.h"
 #include "backends/pjrt/stablehlo/windows.h"
 #include "ir/error.h"
+#include "ir/library/attention.h"
 
 namespace tarry::pjrt {
 namespace {
@@ -66,14 +67,15 @@ class Translator {
         update(id);
       } else if (node.op == Op::Check) {
         check(id);
-      } else if (node.op >= Op::Attention) {
-        attend(id);
-      } else if (node.op != Op::Result && !node.is_version() && !is_formula(node)) {
+      } else if (ir::is_library(node.op)) {
+        library_op(id);
+      } else if (node.op != Op::Result && !node.is_version() && !node.is_rematerialized()) {
         values_[id] = compute(node);
       }
     }
     for (NodeId id = segment_.begin; id < segment_.end; ++id) {
-      if (graph_[id].is_version() || is_formula(graph_[id]) || !split_.outlives(id, segment_)) {
+      if (graph_[id].is_version() || graph_[id].is_rematerialized() ||
+          !split_.outlives(id, segment_)) {
         continue;
       }
       const Tensor& x = values_.at(id);
@@ -95,14 +97,7 @@ class Translator {
     bool written = false;  // not all Updates up to `last` were skipped
   };
 
-  // Each segment that needs one works it out anew.
-  static bool is_formula(const Node& node) { return node.uniform || node.op == Op::Iota; }
-
-  Dims dims(const ir::Shape& shape) const {
-    Dims result;
-    for (ir::Int size : shape) result.push_back(size.in(replayed_));
-    return result;
-  }
+  Dims dims(const ir::Shape& shape) const { return dims_of(shape, replayed_); }
 
   int64_t bytes(NodeId buffer) const { return graph_[buffer].shape[0].in(replayed_); }
   bool is_traces(NodeId id) const { return split_.slot_of(split_.cell_of(id)) >= 0; }
@@ -142,7 +137,7 @@ class Translator {
   Tensor value(NodeId id) {
     if (const auto known = values_.find(id); known != values_.end()) return known->second;
     const Node& node = graph_[id];
-    if (is_formula(node)) return values_[id] = compute(node);
+    if (node.is_rematerialized()) return values_[id] = compute(node);
     const int64_t count = count_of(dims(node.shape));
     return values_[id] = convert(argument({id, stored(node.dtype), count}), node.dtype);
   }
@@ -189,38 +184,41 @@ class Translator {
   Tensor compute(const Node& node) {
     switch (node.op) {
       case Op::Const:
-        return ir::is_float(node.dtype) ? writer_.real(node.real, node.dtype)
-                                        : writer_.integer(node.index, node.dtype);
-      case Op::Param: return number({node.index, true}, node.dtype);
-      case Op::Size: return size(node.params[0].in(replayed_));
+        return ir::is_float(node.dtype)
+                   ? writer_.real(node.as<ir::ConstAttrs>().real(), node.dtype)
+                   : writer_.integer(node.as<ir::ConstAttrs>().bits, node.dtype);
+      case Op::Param: return number({node.as<ir::ParamAttrs>().scalar, true}, node.dtype);
+      case Op::Size: return size(node.as<ir::SizeAttrs>().size.in(replayed_));
       case Op::Gather: {
         const Value& from = node.inputs[0];
         const Tensor whole = source(from);
         return convert(gather(whole, window_of(from), indices(node, 1)), node.dtype);
       }
-      default: break;
-    }
-    const Tensors in = inputs(node);
-    switch (node.op) {
       case Op::Reduce:
-        return convert(reduce(node.combine, widen(in[0]), dims(node.shape)), node.dtype);
-      case Op::Scan: return scan(node.combine, in[0]);
-      case Op::Matmul: return matmul(in[0], in[1]);
-      case Op::Conv:
-      case Op::ConvInputGrad:
-      case Op::ConvWeightGrad:
-        return convolution(node.op, in, dims(node.params), node.index != 0, dims(node.shape));
-      default: return elementwise(node.op, node.dtype, in);
+        return convert(reduce(node.combine, widen(inputs(node)[0]), dims(node.shape)), node.dtype);
+      default: return elementwise(node.op, node.dtype, inputs(node));
     }
   }
 
-  void attend(NodeId id) {
+  void library_op(NodeId id) {
     const Node& node = graph_[id];
-    Tensors in = inputs(node);
-    if (!std::ranges::binary_search(variant_.dropping, id)) in[ir::kDropout] = {};
-    const auto results =
-        (node.op == Op::Attention ? attention : attention_gradient)(in, node.index);
-    for (const Tensor& result : results) values_[++id] = result;
+    LibraryCall call{node, inputs(node), replayed_};
+    if (ir::is_attention(node.op) && !std::ranges::binary_search(variant_.dropping, id))
+      call.inputs[ir::kDropout] = {};
+    const std::vector<NodeId> ids = graph_.results_of(id);
+    const LibraryEntry* entry = LibraryTable::find(node.op);
+    const Tensors results = entry != nullptr ? entry->translate(call) : custom_call(call, ids);
+    for (size_t i = 0; i < ids.size(); ++i) values_[ids[i]] = results[i];
+  }
+
+  // A graph that was recorded for the CPU may have an op without an entry. Its text is only shown.
+  Tensors custom_call(const LibraryCall& call, const std::vector<NodeId>& results) {
+    Tensors types;
+    for (NodeId id : results)
+      types.push_back({.dtype = graph_[id].dtype, .dims = dims(graph_[id].shape)});
+    const std::string target = "tarry." + std::string(ir::name_of(call.node.op));
+    return writer_.op_with_results("custom_call", call.inputs, types,
+                                   "call_target_name = \"" + target + "\"");
   }
 
   void check(NodeId id) {
@@ -300,7 +298,8 @@ Variant Variant::of(const SplitGraph& split, const Segment& segment,
   Variant variant;
   for (NodeId id : segment.attentions) {
     const Node& dropout = split.graph[split.graph[id].inputs[ir::kDropout].node];
-    if (dropout.op != Op::Param || std::bit_cast<double>(scalars[dropout.index]) != 0) {
+    if (dropout.op != Op::Param ||
+        std::bit_cast<double>(scalars[dropout.as<ir::ParamAttrs>().scalar]) != 0) {
       variant.dropping.push_back(id);
     }
   }

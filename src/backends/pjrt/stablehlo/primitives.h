@@ -1,22 +1,32 @@
-// The primitives that compute, on operands that have already been read through their windows.
+// Translates the ops that compute, on operands that have already been read through their windows.
 #pragma once
+
+#include <span>
 
 #include "backends/pjrt/stablehlo/writer.h"
 
 namespace tarry::pjrt {
 
-using Tensors = std::vector<Tensor>;
-
 Tensor elementwise(ir::Op op, DType dtype, Tensors in);
 Tensor philox(const Tensor& counter, Tensor key);
-Tensor scan(ir::Combine combine, const Tensor& x);
 
-Tensor matmul(const Tensor& a, const Tensor& b);
-// `params` are as in ir::ConvParam, and `dims` are the result's.
-Tensor convolution(ir::Op op, const Tensors& in, const Dims& params, bool depthwise,
-                   const Dims& dims);
-// Without dropout, `in[kDropout]` is empty.
-Tensors attention(const Tensors& in, bool causal);
-Tensors attention_gradient(const Tensors& in, bool causal);
+struct LibraryCall {
+  Dims dims(const ir::Shape& shape) const { return dims_of(shape, replayed); }
+
+  const ir::Node& node;
+  Tensors inputs;
+  std::span<const int64_t> replayed;
+};
+
+struct LibraryEntry {
+  ir::Op op;
+  Tensors (*translate)(const LibraryCall&);
+};
+using LibraryTable = ir::OpRegistry<LibraryEntry>;
+
+// An entry is optional. On a plugin, a lowering declines if it needs an op that has none.
+inline bool can_translate(ir::Op op) {
+  return !ir::is_library(op) || LibraryTable::find(op) != nullptr;
+}
 
 }  // namespace tarry::pjrt

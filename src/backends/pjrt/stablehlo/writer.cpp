@@ -55,6 +55,12 @@ int64_t count_of(const Dims& dims) {
   return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
 }
 
+Dims dims_of(const ir::Shape& shape, std::span<const int64_t> replayed) {
+  Dims dims;
+  for (ir::Int size : shape) dims.push_back(size.in(replayed));
+  return dims;
+}
+
 Tensor Tensor::like(double value) const { return writer->real(value, dtype); }
 
 Tensor Writer::declare(DType dtype, Dims dims) {
@@ -95,19 +101,31 @@ std::pair<std::string, std::string> Writer::mention(const std::vector<Tensor>& t
 
 Tensor Writer::op(const std::string& name, const std::vector<Tensor>& operands, DType dtype,
                   Dims dims, const std::string& attributes, const std::string& region) {
-  const auto [names, types] = mention(operands);
+  return op_with_results(name, operands, {{.dtype = dtype, .dims = std::move(dims)}}, attributes,
+                         region)[0];
+}
+
+Tensors Writer::op_with_results(const std::string& name, const Tensors& operands,
+                                const Tensors& types, const std::string& attributes,
+                                const std::string& region) {
+  const auto [names, operand_types] = mention(operands);
   std::string text = name.find('.') == std::string::npos ? "\"stablehlo." : "\"";
   text += name + "\"(" + names + ")";
   if (!region.empty()) text += " ({" + region + "})";
   if (!attributes.empty()) text += " {" + attributes + "}";
-  text += " : (" + types + ") -> " + type_of(dtype, dims);
+  std::string result_names, result_types;
+  for (const Tensor& type : types) append(result_types, type_of(type.dtype, type.dims));
+  text += " : (" + operand_types + ") -> " +
+          (types.size() == 1 ? result_types : "(" + result_types + ")");
   const auto [entry, is_new] = written_.try_emplace(std::move(text), defined_.size());
-  if (!is_new) return defined_[entry->second];
-  body_ += "    %" + std::to_string(entry->second) + " = " + entry->first + "\n";
-  declare(dtype, std::move(dims));
-  defined_.back().constant = std::ranges::all_of(operands, &Tensor::constant);
-  for (const Tensor& operand : operands) operands_.back().push_back(operand.id);
-  return defined_.back();
+  for (size_t i = 0; is_new && i < types.size(); ++i) {
+    append(result_names, "%" + std::to_string(declare(types[i].dtype, types[i].dims).id));
+    defined_.back().constant = std::ranges::all_of(operands, &Tensor::constant);
+    for (const Tensor& operand : operands) operands_.back().push_back(operand.id);
+  }
+  if (is_new) body_ += "    " + result_names + " = " + entry->first + "\n";
+  const auto first = defined_.begin() + entry->second;
+  return {first, first + std::ssize(types)};
 }
 
 bool Writer::reads(const Tensor& value, const Tensor& array) const {

@@ -2,6 +2,7 @@
 // from one release of a plugin to the next.
 #pragma once
 
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -16,6 +17,7 @@ using ir::DType;
 class Writer;
 
 int64_t count_of(const Dims& dims);
+Dims dims_of(const ir::Shape& shape, std::span<const int64_t> replayed);
 
 // A value of the function, seen with `dims`. A reshape is written only once an op needs it.
 struct Tensor {
@@ -31,6 +33,8 @@ struct Tensor {
   // A scalar of the same dtype.
   Tensor like(double value) const;
 };
+
+using Tensors = std::vector<Tensor>;
 
 class Writer {
  public:
@@ -48,6 +52,9 @@ class Writer {
   // `name` is in the StableHLO dialect unless it says otherwise. A repeated op is written once.
   Tensor op(const std::string& name, const std::vector<Tensor>& operands, DType dtype, Dims dims,
             const std::string& attributes = "", const std::string& region = "");
+  // The same for several results, of which `types` has the dtypes and dims.
+  Tensors op_with_results(const std::string& name, const Tensors& operands, const Tensors& types,
+                          const std::string& attributes, const std::string& region = "");
   // Whether `value` is computed from `array`, in whatever shape.
   bool reads(const Tensor& value, const Tensor& array) const;
   std::string finish(const std::vector<Result>& results);

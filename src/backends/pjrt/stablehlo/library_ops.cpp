@@ -1,9 +1,12 @@
-// Matrix products, convolutions and attention.
+// Matmuls, convolutions, attention and scans.
 #include <limits>
 #include <numeric>
 
 #include "backends/pjrt/stablehlo/primitives.h"
 #include "backends/pjrt/stablehlo/windows.h"
+#include "ir/library/attention.h"
+#include "ir/library/convolution.h"
+#include "ir/library/scan.h"
 #include "ir/philox.h"
 
 namespace tarry::pjrt {
@@ -37,8 +40,8 @@ Tensor product(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis)
 // What attention and its gradient share. In products, the heads of queries that share a head of
 // keys are stacked: [batch, shared head, head and query, ...].
 struct Attention {
-  Attention(const Tensors& in, bool causal)
-      : in(in),
+  explicit Attention(const LibraryCall& call)
+      : in(call.inputs),
         writer(*in[0].writer),
         query(widen(in[ir::kQuery])),
         key(widen(in[ir::kKey])),
@@ -46,7 +49,7 @@ struct Attention {
         scale(convert(in[ir::kScale], DType::F32)) {
     logits = unstacked(product(stacked(query), 3, key, 3)) * scale;
     if (in[ir::kBias].rank() > 0) logits = logits + widen(in[ir::kBias]);
-    if (!causal) return;
+    if (!call.node.as<ir::AttentionAttrs>().causal) return;
     const auto along = [&](int axis) { return iota(writer, DType::I32, logits.dims, axis); };
     logits = select(compare("LE", along(3), along(2)), logits, logits.like(-kInfinity));
   }
@@ -78,7 +81,7 @@ struct Attention {
                   convert(kept, DType::F32));
   }
 
-  // What dropout multiplies the weights by.
+  // What dropout multiplies the weights by. If it is zero, its input is empty.
   Tensor dropout() const { return in[ir::kDropout] ? mask(in[ir::kDropout]) : logits.like(1); }
 
   const Tensors& in;
@@ -86,23 +89,26 @@ struct Attention {
   Tensor query, key, value, scale, logits;
 };
 
-}  // namespace
-
-Tensor matmul(const Tensor& a, const Tensor& b) {
-  if (a.dims[0] > 1) return product(a, 2, b, 1);
-  return product(reshape(a, {a.dims[1], a.dims[2]}), 1, reshape(b, {b.dims[1], b.dims[2]}), 0);
+Tensors matmul(const LibraryCall& call) {
+  const Tensor &a = call.inputs[0], &b = call.inputs[1];
+  if (a.dims[0] > 1) return {product(a, 2, b, 1)};
+  return {product(reshape(a, {a.dims[1], a.dims[2]}), 1, reshape(b, {b.dims[1], b.dims[2]}), 0)};
 }
 
 // Both gradients are convolutions too, in which the output's gradient is dilated by the stride.
-Tensor convolution(Op op, const Tensors& in, const Dims& params, bool depthwise, const Dims& dims) {
-  const Dims stride = {params[ir::kStrideH], params[ir::kStrideW]}, ones = {1, 1};
-  const Dims dilation = {params[ir::kDilationH], params[ir::kDilationW]};
+Tensors convolution(const LibraryCall& call) {
+  const Op op = call.node.op;
+  const Tensors& in = call.inputs;
+  const auto& conv = call.node.as<ir::ConvAttrs>();
+  const bool depthwise = conv.depthwise;
+  const Dims dims = call.dims(call.node.shape), ones = {1, 1};
+  const Dims stride = call.dims(conv.stride), dilation = call.dims(conv.dilation);
   Tensor image = in[0], kernel = in[1];
-  Dims before = {params[ir::kPadH], params[ir::kPadW]}, after = before;
+  Dims before = call.dims(conv.padding), after = before;
   Dims steps = stride, image_dilation = ones, kernel_dilation = dilation;
   std::string axes = "[b, 0, 1, f]x[o, i, 0, 1]->[b, 0, 1, f]";
   const auto spread = [&](int i) { return (in[0].dims[1 + i] - 1) * stride[i] + 1; };
-  if (op == Op::ConvInputGrad) {
+  if (op == ir::kConvInputGrad) {
     kernel = kernel.writer->op("reverse", {kernel}, kernel.dtype, kernel.dims,
                                array("dimensions", {2, 3}));
     if (!depthwise) axes = "[b, 0, 1, f]x[i, o, 0, 1]->[b, 0, 1, f]";
@@ -111,7 +117,7 @@ Tensor convolution(Op op, const Tensors& in, const Dims& params, bool depthwise,
       after[i] += dims[1 + i] - spread(i);
       before[i] = dilation[i] * (kernel.dims[2 + i] - 1) - before[i];
     }
-  } else if (op == Op::ConvWeightGrad) {
+  } else if (op == ir::kConvWeightGrad) {
     std::swap(image, kernel);
     axes = "[f, 0, 1, b]x[i, 0, 1, o]->[f, b, 0, 1]";
     steps = dilation, kernel_dilation = stride;
@@ -120,21 +126,21 @@ Tensor convolution(Op op, const Tensors& in, const Dims& params, bool depthwise,
     }
   }
   const int64_t groups = depthwise ? image.dims[3] : 1;
-  const bool by_batch = op == Op::ConvWeightGrad;
+  const bool by_batch = op == ir::kConvWeightGrad;
   if (image.dtype != kernel.dtype) image = widen(image), kernel = widen(kernel);
-  return image.writer->op("convolution", {image, kernel}, DType::F32, dims,
-                          "dimension_numbers = #stablehlo.conv<" + axes + ">, " +
-                              array("window_strides", steps) + ", padding = dense<[[" +
-                              list({before[0], after[0]}) + "], [" + list({before[1], after[1]}) +
-                              "]]> : tensor<2x2xi64>, " + array("lhs_dilation", image_dilation) +
-                              ", " + array("rhs_dilation", kernel_dilation) +
-                              ", feature_group_count = " + list({by_batch ? 1 : groups}) +
-                              " : i64, batch_group_count = " + list({by_batch ? groups : 1}) +
-                              " : i64, " + kFullPrecision);
+  return {image.writer->op("convolution", {image, kernel}, DType::F32, dims,
+                           "dimension_numbers = #stablehlo.conv<" + axes + ">, " +
+                               array("window_strides", steps) + ", padding = dense<[[" +
+                               list({before[0], after[0]}) + "], [" + list({before[1], after[1]}) +
+                               "]]> : tensor<2x2xi64>, " + array("lhs_dilation", image_dilation) +
+                               ", " + array("rhs_dilation", kernel_dilation) +
+                               ", feature_group_count = " + list({by_batch ? 1 : groups}) +
+                               " : i64, batch_group_count = " + list({by_batch ? groups : 1}) +
+                               " : i64, " + kFullPrecision)};
 }
 
-Tensors attention(const Tensors& in, bool causal) {
-  const Attention a(in, causal);
+Tensors attention(const LibraryCall& call) {
+  const Attention a(call);
   // A row that is masked throughout gets zeros, as in eager.
   const Tensor top = a.over_rows(Combine::Max, a.logits);
   const Tensor shift = select(compare("EQ", top, top.like(-kInfinity)), top.like(0), top);
@@ -145,8 +151,9 @@ Tensors attention(const Tensors& in, bool causal) {
   return {a.by_position(a.unstacked(output)), a.by_position(shift + pointwise("log", {total}))};
 }
 
-Tensors attention_gradient(const Tensors& in, bool causal) {
-  const Attention a(in, causal);
+Tensors attention_gradient(const LibraryCall& call) {
+  const Attention a(call);
+  const Tensors& in = call.inputs;
   const Tensor grad = widen(in[ir::kOutputGrad]), dropout = a.dropout();
   const Tensor weights = pointwise("exponential", {a.logits - in[ir::kLogSumExp]});
   const Tensor weight_grad = a.unstacked(product(a.stacked(grad), 3, a.value, 3)) * dropout;
@@ -157,4 +164,30 @@ Tensors attention_gradient(const Tensors& in, bool causal) {
           a.by_position(product(a.stacked(weights * dropout), 2, a.stacked(grad), 2))};
 }
 
+// Each element's window ends at it. Compilers know this form, and take linear time over it.
+Tensors scan(const LibraryCall& call) {
+  const Tensor& x = call.inputs[0];
+  const Combine combine = call.node.as<ir::ScanAttrs>().combine;
+  const int64_t length = x.dims.back();
+  const DType wide = ir::is_float(x.dtype) ? DType::F64 : x.dtype;
+  const Tensor rows = reshape(convert(x, wide), {x.count() / length, length});
+  const Tensor totals =
+      x.writer->op("reduce_window", {rows, identity_of(*x.writer, combine, wide)}, wide, rows.dims,
+                   array("window_dimensions", {1, length}) + ", padding = dense<[[0, 0], [" +
+                       list({length - 1, 0}) + "]]> : tensor<2x2xi64>",
+                   combiner(combine, wide));
+  return {reshape(elementwise(Op::Cast, x.dtype, {totals}), x.dims)};
+}
+
+const LibraryTable kTable = {
+    {ir::kMatmul, matmul},
+    {ir::kConv, convolution},
+    {ir::kConvInputGrad, convolution},
+    {ir::kConvWeightGrad, convolution},
+    {ir::kAttention, attention},
+    {ir::kAttentionGrad, attention_gradient},
+    {ir::kScan, scan},
+};
+
+}  // namespace
 }  // namespace tarry::pjrt

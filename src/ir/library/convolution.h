@@ -1,0 +1,87 @@
+// A convolution over two axes, and its two gradients. Images are [batch, height, width, channel],
+// and weights are [out channel, in channel, height, width].
+#pragma once
+
+#include "ir/library/matmul.h"
+
+namespace tarry::ir {
+
+// Each shape has a height and a width.
+struct ConvAttrs {
+  void print(std::ostream& out, const Node&) const {
+    out << " stride=" << stride << " padding=" << padding << " dilation=" << dilation
+        << (depthwise ? " depthwise" : "");
+  }
+  // How much of the unpadded input one output spans.
+  Int reach(int axis, Int kernel) const {
+    return dilation[axis] * (kernel - 1) + 1 - 2 * padding[axis];
+  }
+  Int output_size(int axis, Int input, Int kernel) const {
+    return (input - reach(axis, kernel)) / stride[axis] + 1;
+  }
+
+  Shape stride = {1, 1}, padding = {0, 0}, dilation = {1, 1};
+  bool depthwise = false;
+  // The size of a gradient. With a stride, several sizes fit the same inputs.
+  Shape result_size = {};
+};
+
+// The three ops differ in which array they compute from the other two.
+enum class ConvResult : uint8_t { Output, Input, Weight };
+
+template <ConvResult kResult>
+ArrayTypes conv_results(const Node& node) {
+  const Value &a = node.inputs[0], &b = node.inputs[1];
+  const auto& conv = node.as<ConvAttrs>();
+  const Shape& size = conv.result_size;
+  const DType dtype = math_type(a.dtype);
+  if (kResult == ConvResult::Input)
+    return {{dtype, {a.size(0), size[0], size[1], b.size(conv.depthwise ? 0 : 1)}}};
+  if (kResult == ConvResult::Weight)
+    return {{dtype, {a.size(3), conv.depthwise ? 1 : b.size(3), size[0], size[1]}}};
+  const auto along = [&](int i) { return conv.output_size(i, a.size(1 + i), b.size(2 + i)); };
+  return {{dtype, {a.size(0), along(0), along(1), b.size(0)}}};
+}
+
+inline int64_t conv_work(const Node& node) {
+  const Value &a = node.inputs[0], &b = node.inputs[1];
+  return numel_hint(a.shape()) * numel_hint(b.shape()) / b.size(0).hint() / kMultiplyAddsPerWork;
+}
+
+template <ConvResult kResult>
+void conv_reference(Reference& r) {
+  constexpr bool kForward = kResult == ConvResult::Output, kWeight = kResult == ConvResult::Weight;
+  const Value &a = r.node.inputs[0], &b = r.node.inputs[1];
+  const auto& conv = r.node.as<ConvAttrs>();
+  const Shape& input = kForward ? a.shape() : kWeight ? b.shape() : r.node.shape;
+  const Shape& weight = kWeight ? r.node.shape : b.shape();
+  for_each_index(kForward ? r.node.shape : a.shape(), [&](const Index& y) {
+    for_each_index({weight[1], weight[2], weight[3]}, [&](const Index& tap) {
+      const Index w = {y[3], tap[0], tap[1], tap[2]};
+      Index x = {y[0], 0, 0, conv.depthwise ? y[3] : tap[0]};
+      for (int i : {0, 1}) {
+        x[1 + i] = y[1 + i] * conv.stride[i].hint() + tap[1 + i] * conv.dilation[i].hint() -
+                   conv.padding[i].hint();
+        if (x[1 + i] < 0 || x[1 + i] >= input[1 + i].hint()) return;
+      }
+      const Index& to = kForward ? y : kWeight ? w : x;
+      r.result(0, to) += r.at(a, kForward ? x : y) * r.at(b, kWeight ? x : w);
+    });
+  });
+}
+
+template <ConvResult kResult>
+Op define_conv(std::string_view name) {
+  return define_library_op({.name = name,
+                            .attributes = kAttributes<ConvAttrs>,
+                            .results = conv_results<kResult>,
+                            .work = conv_work,
+                            .reference = conv_reference<kResult>});
+}
+
+// Their inputs are (input, weight), (gradient, weight) and (gradient, input).
+inline const Op kConv = define_conv<ConvResult::Output>("conv");
+inline const Op kConvInputGrad = define_conv<ConvResult::Input>("conv_input_grad");
+inline const Op kConvWeightGrad = define_conv<ConvResult::Weight>("conv_weight_grad");
+
+}  // namespace tarry::ir

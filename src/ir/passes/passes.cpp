@@ -1,0 +1,13 @@
+#include "ir/passes/passes.h"
+
+namespace tarry::ir {
+
+void run_passes(Graph& graph) {
+  // This comes first because the others count the uses of nodes.
+  remove_dead_nodes(graph);
+  concat_matmuls_along_k(graph);
+  concat_matmuls_along_m(graph);
+  verify(graph);
+}
+
+}  // namespace tarry::ir
