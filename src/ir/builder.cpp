@@ -144,7 +144,7 @@ void Builder::scatter(const Place& place, const std::vector<Value>& indices, Val
   node.inputs = {place, expand(cast(value, place.dtype), shape)};
   for (const Value& index : indices) node.inputs.push_back(expand(cast(index, DType::I64), shape));
   if (numel(shape) == 0) return;
-  require(numel(place.shape()) != 0);
+  require(numel(place.shape()) != 0, "the op writes at indices into an empty tensor");
   flush(place.node);
   add_update(contents_.at(place.node), std::move(node));
 }

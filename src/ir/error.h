@@ -10,11 +10,26 @@ namespace tarry::ir {
 // A lowering does not cover these arguments. The op then runs as an ATen call, which also raises
 // eager's own error if the arguments are wrong.
 struct Declined : std::exception {
-  const char* what() const noexcept override { return "tarry: a lowering declined its arguments"; }
+  const char* what() const noexcept override { return reason.c_str(); }
+
+  // The position in the op's schema of the argument to blame, if any. A list stands for its items.
+  int argument = -1;
+  // A clause. With an argument, it reads on from "argument 'weight' ", as in "has dtype f64".
+  std::string reason;
 };
 
-inline void require(bool condition) {
-  if (!condition) throw Declined();
+[[noreturn, gnu::cold, gnu::noinline]] inline void decline(std::string_view reason,
+                                                           int argument = -1) {
+  Declined declined;
+  declined.argument = argument;
+  declined.reason = reason;
+  throw declined;
+}
+
+// Give a reason if valid arguments can fail the condition. For others, eager raises the error.
+inline void require(bool condition,
+                    const char* reason = "the arguments are not valid, or not covered") {
+  if (!condition) decline(reason);
 }
 
 struct InternalError : std::logic_error {

@@ -187,7 +187,7 @@ Value in_memory(const Value& x) {
 }
 
 Value cast(const Value& x, DType type) {
-  require(type != DType::Opaque);
+  require(type != DType::Opaque, "the result has a dtype that only ATen calls handle");
   return x.dtype == type ? x : add_elementwise(Op::Cast, type, {x});
 }
 
@@ -209,7 +209,7 @@ Value gather(const Value& source, const std::vector<Value>& indices) {
   Shape shape(source.shape().begin() + count, source.shape().end());
   for (const Value& index : indices) shape = broadcast_shapes(shape, index.shape());
   if (numel(shape) == 0) return full(shape, constant(0, source.dtype));
-  require(numel(source.shape()) != 0);
+  require(numel(source.shape()) != 0, "the op reads at indices from an empty tensor");
   Node node{.op = Op::Gather, .dtype = source.dtype, .shape = shape};
   node.inputs.push_back(expand_after(in_memory(source), count, shape));
   for (const Value& index : indices) node.inputs.push_back(expand(cast(index, DType::I64), shape));

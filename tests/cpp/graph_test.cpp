@@ -46,6 +46,17 @@ TEST(Graph, ACheckOutlivesItsReaders) {
   EXPECT_EQ(builder.finish().nodes.back().op, Op::Check);
 }
 
+TEST(Graph, DecliningGivesAReason) {
+  Builder builder;
+  try {
+    gather(full({0}, constant(0, DType::F32)), {iota({3}, 0)});
+    ADD_FAILURE() << "it did not decline";
+  } catch (const Declined& declined) {
+    EXPECT_EQ(declined.argument, -1);
+    EXPECT_STREQ(declined.what(), "the op reads at indices from an empty tensor");
+  }
+}
+
 TEST(Verifier, NamesTheNodeAndTheRule) {
   EXPECT_EQ(complaint([](Graph&) {}), "none");
   EXPECT_EQ(complaint([](Graph& g) { g.nodes[1].inputs[0].node = 3; }),

@@ -57,7 +57,8 @@ class LoweredOp : public OpSignature {
       const ir::Node& node = builder[id];
       std::ranges::for_each(node.inputs, note_read);
       has_checks = has_checks || node.op == ir::Op::Check;
-      require(!runtime::is_remote() || pjrt::can_translate(node.op));
+      require(!runtime::is_remote() || pjrt::can_translate(node.op),
+              "the op has no translation to StableHLO");
       work += ir::work_of(node);
       if (node.op != ir::kMatmul || node.shape[0] != 1) continue;
       const ir::Value& right = node.inputs[1];

@@ -57,7 +57,7 @@ Value sigmoid_backward(X grad, X y) {
 
 Results hardtanh(const Args& a) {
   const DType dtype = a.dtype(0);
-  require(dtype != DType::Bool);
+  a.require_dtype(0, dtype != DType::Bool);
   return minimum(maximum(a.tensor(0), a.scalar(1, dtype)), a.scalar(2, dtype));
 }
 

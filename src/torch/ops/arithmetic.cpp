@@ -81,19 +81,19 @@ Results clamp(const Args& a) {
 }
 
 Results choose(const Args& a) {
-  require(a.dtype(0) == DType::Bool);
+  a.require_dtype(0, a.dtype(0) == DType::Bool);
   const DType common = a.promoted(3);
   return where(a.tensor(0), cast(a.tensor(1), common), cast(a.tensor(2), common));
 }
 
 Results masked_fill(const Args& a) {
-  require(a.dtype(1) == DType::Bool);
+  a.require_dtype(1, a.dtype(1) == DType::Bool);
   return where(expand(a.tensor(1), a.shape(0)), a.scalar(2, a.dtype(0)), a.tensor(0));
 }
 
 Results interpolate(const Args& a) {
   const DType dtype = a.dtype(0);
-  require(a.shape(2).empty() || a.dtype(2) == dtype);
+  a.require_dtype(2, a.shape(2).empty() || a.dtype(2) == dtype);
   const Value start = widen(a.floats(0)), end = widen(a.floats(1, dtype));
   return cast(lerp(start, end, cast(a.tensor(2), start.dtype)), dtype);
 }

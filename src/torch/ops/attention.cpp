@@ -17,17 +17,19 @@ std::vector<Value> common_inputs(const Args& a, const Positions& at) {
   const int first = at.query;
   const Value query = a.floats(first), key = a.floats(first + 1, query.dtype),
               value = a.floats(first + 2, query.dtype);
-  require(math_type(query.dtype) == DType::F32 && query.rank() == 4 && key.rank() == 4 &&
-          value.rank() == 4);
-  require(numel(query.shape()) != 0 && numel(key.shape()) != 0 && numel(value.shape()) != 0);
-  require(key.size(0) == query.size(0) && query.size(1) % key.size(1) == 0 &&
-          key.size(3) == query.size(3));
-  for (int axis : {0, 1, 2}) require(value.size(axis) == key.size(axis));
+  a.require_dtype(first, math_type(query.dtype) == DType::F32);
+  require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4, "an input is not 4-D");
+  require(numel(query.shape()) != 0 && numel(key.shape()) != 0 && numel(value.shape()) != 0,
+          "an input is empty");
+  a.require(first + 1, key.size(0) == query.size(0), "differs in batch size from the query");
+  require(query.size(1) % key.size(1) == 0 && key.size(3) == query.size(3));
+  for (int axis : {0, 1, 2})
+    a.require(first + 2, value.size(axis) == key.size(axis), "differs in size from the key");
   const Value probability = a.scalar(at.dropout, DType::F64);
   // A scalar in the place of the bias says that there is none.
   Value bias = probability;
   if (a.has(at.bias)) {
-    require(math_type(a.dtype(at.bias)) == DType::F32);
+    a.require_dtype(at.bias, math_type(a.dtype(at.bias)) == DType::F32);
     bias = expand(in_memory(a.floats(at.bias)),
                   {query.size(0), query.size(1), query.size(2), key.size(2)});
   }
@@ -76,7 +78,7 @@ Results flash(const Args& a) {
 }
 
 Results overrideable(const Args& a) {
-  require(!a.flag(6));
+  a.require(6, !a.flag(6), "is true");
   const Value key = a.random_key(), counter = a.random_counter();
   const Results results =
       forward(a, {.query = 0, .bias = 3, .dropout = 4, .scale = 7}, key, counter);
@@ -84,7 +86,7 @@ Results overrideable(const Args& a) {
 }
 
 Results overrideable_backward(const Args& a) {
-  require(!a.list(5).flag(3) || !a.has(4));
+  a.require(4, !a.list(5).flag(3) || !a.has(4), "needs a gradient");
   const Results results =
       backward(a, {.query = 1, .bias = 4, .dropout = 12, .scale = 16, .output = 6},
                a.scalar(14, DType::I64), a.scalar(15, DType::I64));

@@ -13,24 +13,27 @@ class Convolution {
   // output_padding and groups.
   Convolution(const Args& a, int input, int first)
       : transposed(a.flag(first + 3)), axes_(static_cast<int>(a.shape(input).size()) - 2) {
-    require((axes_ == 1 || axes_ == 2) && a.shape(input + 1).size() == a.shape(input).size());
-    require(math_type(a.dtype(input)) == DType::F32 && a.dtype(input + 1) == a.dtype(input));
+    require(axes_ == 1 || axes_ == 2, "the convolution is neither 1-D nor 2-D");
+    require(a.shape(input + 1).size() == a.shape(input).size());
+    a.require_dtype(input, math_type(a.dtype(input)) == DType::F32);
+    a.require_dtype(input + 1, a.dtype(input + 1) == a.dtype(input));
     const Shape x = planar(a.shape(input), 2, 1),
                 w = weight_shape = planar(a.shape(input + 1), 2, 1);
     // One group, or one for each channel. A library kernel is the tool for what lies between.
     const Int groups = a.integer(first + 5);
     const bool depthwise = groups != 1;
-    require(numel(x) != 0 && numel(w) != 0 &&
-            (depthwise ? x[1] == groups && w[0] == groups && w[1] == 1
-                       : x[1] == w[transposed ? 0 : 1]));
+    require(numel(x) != 0 && numel(w) != 0, "the input or the weight is empty");
+    a.require(first + 5, !depthwise || (x[1] == groups && w[0] == groups && w[1] == 1),
+              "is neither 1 nor the number of both input and output channels");
+    require(depthwise || x[1] == w[transposed ? 0 : 1]);
     const auto pair = [&](int i, Int idle) { return planar(a.integers(i, axes_), 0, idle); };
     const Shape stride = pair(first, 1), padding = pair(first + 1, 0),
                 dilation = pair(first + 2, 1), extra = pair(first + 4, 0);
     attrs_ = {stride, padding, dilation, depthwise};
     Shape y = {x[0], w[transposed && !depthwise ? 1 : 0]};
     for (int i : {0, 1}) {
-      require(stride[i] > 0 && padding[i] >= 0 && dilation[i] > 0 && extra[i] >= 0 &&
-              (extra[i] == 0 || extra[i] < stride[i]));
+      require(stride[i] > 0 && padding[i] >= 0 && dilation[i] > 0 && extra[i] >= 0);
+      a.require(first + 4, extra[i] == 0 || extra[i] < stride[i], "is not less than the stride");
       const Int reach = attrs_.reach(i, w[2 + i]);
       require(transposed || x[2 + i] >= reach);
       y.push_back(transposed ? (x[2 + i] - 1) * stride[i] + reach + extra[i]

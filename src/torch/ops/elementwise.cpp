@@ -5,15 +5,16 @@ namespace tarry::ops {
 DType common_dtype(const Args& a, int count, int rule) {
   const DType promoted = a.promoted(count);
   if ((rule & kToFloat) == kToFloat && !is_float(promoted)) return a.default_float();
-  require((rule & (is_float(promoted) ? kFloats : is_integer(promoted) ? kIntegers : kBools)) != 0);
+  if ((rule & (is_float(promoted) ? kFloats : is_integer(promoted) ? kIntegers : kBools)) == 0)
+    decline("the operands promote to " + std::string(name_of(promoted)));
   return promoted;
 }
 
 Value operand(const Args& a, int i, DType common, int rule) {
   if (!a[i].promotes) {
     // A factor may not change the kind of the result, and only bools take a bool.
-    require(is_float(common) || !is_float(a.dtype(i)));
-    require(common == DType::Bool || a.dtype(i) != DType::Bool);
+    a.require_dtype(i, is_float(common) || !is_float(a.dtype(i)));
+    a.require_dtype(i, common == DType::Bool || a.dtype(i) != DType::Bool);
     const Value rounded = a.scalar(i, common);
     return (rule & kRoundedFactor) != 0 ? widen(rounded) : a.scalar(i, math_type(common));
   }

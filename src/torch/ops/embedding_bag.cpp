@@ -26,10 +26,12 @@ Value bag_numbers(X offsets, Int count) {
 Results embedding_bag(const Args& a) {
   const Value table = a.floats(0);
   const int64_t mode = a.integer(4).fixed();
-  require(table.rank() == 2 && a.shape(1).size() == 1 && a.shape(2).size() == 1 &&
-          a.dtype(1) == a.dtype(2) && mode >= kSum && mode <= kMax);
+  require(table.rank() == 2 && a.shape(2).size() == 1 && mode >= kSum && mode <= kMax);
+  a.require(1, a.shape(1).size() == 1, "is not 1-D");
+  a.require(2, a.dtype(1) == a.dtype(2), "differs in dtype from the indices");
   const Int count = a.shape(1)[0], bag_count = a.shape(2)[0] - (a.flag(7) ? 1 : 0);
-  require(bag_count > 0 && (!a.has(6) || (mode == kSum && a.shape(6) == a.shape(1))));
+  a.require(2, bag_count > 0, "starts no bag");
+  require(!a.has(6) || (mode == kSum && a.shape(6) == a.shape(1)));
   const Value given = a.indices(2), end = size_value(count);
   const Value offsets = checked(
       given, (given < 0) | (given > end) | ((iota(given.shape(), 0) == 0) & (given != 0)),

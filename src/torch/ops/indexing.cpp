@@ -8,10 +8,12 @@ AdvancedIndex::AdvancedIndex(const Args& list, const Shape& shape, const std::st
   Axes others;
   Shape together;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    // A mask is declined here, before its shape can fail to broadcast with those of the indices.
+    if (list.has(axis)) list.require_dtype(axis, list.dtype(axis) != DType::Bool);
     (list.has(axis) ? order_ : others).push_back(axis);
     if (list.has(axis)) together = broadcast_shapes(together, list.shape(axis));
   }
-  require(!order_.empty());
+  require(!order_.empty(), "no axis has an index tensor");
   // Index tensors that are neighbours keep their place, and others go first.
   position_ = order_.back() - order_.front() + 1 == std::ssize(order_) ? order_.front() : 0;
   index_rank_ = static_cast<int>(together.size());

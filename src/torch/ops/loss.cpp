@@ -22,8 +22,9 @@ struct Likelihood {
     class_axis = samples.size() == 1 ? 0 : 1;
     const Int classes = samples[class_axis];
     samples.erase(samples.begin() + class_axis);
-    require(a.shape(first + 1) == samples &&
-            (a.dtype(first + 1) == DType::I64 || (!spatial && a.dtype(first + 1) == DType::U8)));
+    a.require(first + 1, a.shape(first + 1) == samples, "does not have the shape of the batch");
+    a.require_dtype(first + 1, a.dtype(first + 1) == DType::I64 ||
+                                   (!spatial && a.dtype(first + 1) == DType::U8));
     const Value given = cast(a.tensor(first + 1), DType::I64),
                 ignored = size_value(a.integer(first + 4));
     target = checked(given, (given != ignored) & ((given < 0) | (given >= size_value(classes))),
@@ -31,7 +32,8 @@ struct Likelihood {
     counted = target != ignored;
     weight = constant(1, math_type(dtype));
     if (a.has(first + 2)) {
-      require(a.shape(first + 2) == Shape{classes});
+      a.require(first + 2, a.shape(first + 2) == Shape{classes},
+                "is not a vector with one element for each class");
       weight = widen(gather(a.floats(first + 2, dtype), {target}));
     }
   }
@@ -76,7 +78,8 @@ Value reduced(X losses, Reduction reduction) {
 
 // Eager computes half types with a rounding at each step.
 Value probabilities(const Args& a, int i) {
-  require(!is_half(a.dtype(i)) && a.shape(i) == a.shape(i + 1));
+  a.require_dtype(i, !is_half(a.dtype(i)));
+  a.require(i + 1, a.shape(i) == a.shape(i + 1), "differs in shape from the input");
   return a.floats(i);
 }
 
@@ -110,7 +113,7 @@ Lowering difference_loss(std::string name, Value (*loss)(X difference, X width),
   return {std::move(name),
           [loss, rule](const Args& a) {
             const DType dtype = common_dtype(a, 2, kFloats);
-            require(a.count() < 4 || !a.is_number(3) || a[3].sample() > 0);
+            a.require(3, a.count() < 4 || !a.is_number(3) || a[3].sample() > 0, "is not positive");
             const Value width =
                 a.count() > 3 && a.is_number(3) ? a.scalar(3, math_type(dtype)) : Value();
             const Value losses =
@@ -126,7 +129,7 @@ Lowering difference_loss_backward(std::string name, Value (*slope)(X difference,
             const DType dtype = a.dtype(1), working = rule == kStepwise ? dtype : math_type(dtype);
             const auto term = [&](int i) { return cast(a.floats(i, dtype), working); };
             const Value width = a.count() > 4 && a.is_number(4) ? a.scalar(4, working) : Value();
-            require(!width || a[4].sample() > 0);
+            a.require(4, !width || a[4].sample() > 0, "is not positive");
             const Value count = size_value(
                 reduction_of(a, 3) == Reduction::Mean ? numel(a.shape(1)) : 1, math_type(dtype));
             return cast(slope(term(1) - term(2), width) * cast(1 / count, working) * term(0),

@@ -61,14 +61,22 @@ int to_scalar_type(DType dtype) {
 }
 
 DType promote(DType a, DType b) {
-  require(a != DType::Opaque && b != DType::Opaque);
+  require(a != DType::Opaque && b != DType::Opaque,
+          "an operand has a dtype that only ATen calls handle");
   return from_scalar_type(static_cast<int>(
       c10::promoteTypes(ScalarType(to_scalar_type(a)), ScalarType(to_scalar_type(b)))));
 }
 
+std::string Args::describe_dtype(int i) const {
+  if (args_[i].kind == Kind::None) return "is None";
+  if (args_[i].dtype == DType::Opaque) return "has a dtype that only ATen calls handle";
+  return "has dtype " + std::string(name_of(args_[i].dtype));
+}
+
 Value Args::tensor(int i) const {
   const Arg& arg = args_[i];
-  require((arg.kind == Kind::Tensor || arg.kind == Kind::Number) && arg.dtype != DType::Opaque);
+  require_dtype(
+      i, (arg.kind == Kind::Tensor || arg.kind == Kind::Number) && arg.dtype != DType::Opaque);
   if (arg.kind == Kind::Tensor) return read(binding_.places[arg.index]);
   return cast(
       param(binding_.first_scalar + arg.index, is_float(arg.dtype) ? DType::F64 : DType::I64),
@@ -76,12 +84,14 @@ Value Args::tensor(int i) const {
 }
 
 Value Args::floats(int i, DType dtype) const {
-  require(is_float(args_[i].dtype) && (dtype == DType::Opaque || dtype == args_[i].dtype));
+  require_dtype(i, is_float(args_[i].dtype));
+  if (dtype != DType::Opaque && dtype != args_[i].dtype)
+    decline(describe_dtype(i) + ", not " + std::string(name_of(dtype)), position(i));
   return tensor(i);
 }
 
 Value Args::indices(int i) const {
-  require(args_[i].dtype == DType::I64 || args_[i].dtype == DType::I32);
+  require_dtype(i, args_[i].dtype == DType::I64 || args_[i].dtype == DType::I32);
   return cast(tensor(i), DType::I64);
 }
 
@@ -91,12 +101,14 @@ const Shape& Args::shape(int i) const {
 }
 
 DType Args::dtype(int i) const {
-  require(args_[i].dtype != DType::Opaque);
+  require_dtype(i, args_[i].dtype != DType::Opaque);
   return args_[i].dtype;
 }
 
 Value Args::scalar(int i, DType dtype) const {
-  require(shape(i).empty() && (!is_number(i) || fits(args_[i].sample(), dtype)));
+  require(i, shape(i).empty(), "is not a scalar");
+  if (is_number(i) && !fits(args_[i].sample(), dtype))
+    decline("is out of the range of " + std::string(name_of(dtype)), position(i));
   return cast(tensor(i), dtype);
 }
 
@@ -118,7 +130,7 @@ DType Args::promoted(int count) const {
   for (const std::optional<DType>& type : by_rank) {
     if (type && (!result || category(*type) > category(*result))) result = type;
   }
-  require(result.has_value());
+  ir::require(result.has_value());
   return result.value_or(DType::Opaque);
 }
 
@@ -132,13 +144,13 @@ Shape Args::integers(int i) const {
 Shape Args::integers(int i, int count) const {
   Shape values = integers(i);
   if (values.size() == 1) values.resize(count, values[0]);
-  require(std::ssize(values) == count);
+  require(i, std::ssize(values) == count, "does not have one item for each axis");
   return values;
 }
 
 DType Args::dtype_or(int i, DType otherwise) const {
   const DType dtype = has(i) ? from_scalar_type(integer(i).fixed()) : otherwise;
-  require(dtype != DType::Opaque);
+  require(i, dtype != DType::Opaque, "asks for a dtype that only ATen calls handle");
   return dtype;
 }
 
@@ -151,7 +163,7 @@ Axes Args::axes(int i, int rank) const {
   Axes axes;
   for (Int axis : given) axes.push_back(wrapped(axis, rank));
   std::ranges::sort(axes);
-  require(std::ranges::adjacent_find(axes) == axes.end());
+  ir::require(std::ranges::adjacent_find(axes) == axes.end());
   return axes.empty() || rank == 0 ? all_axes(rank) : axes;
 }
 
@@ -160,7 +172,7 @@ Value Args::random_bits(const Shape& shape) const {
 }
 
 void Args::write(int i, const Value& value) const {
-  require(args_[i].kind == Kind::Tensor);
+  require(i, args_[i].kind == Kind::Tensor, "is not a tensor on the device");
   const Place& place = binding_.places[args_[i].index];
   binding_.written.push_back(place.node);
   ops::write(place, value);

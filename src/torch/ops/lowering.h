@@ -54,13 +54,23 @@ struct Binding {
 // Arguments are numbered as in the op's schema.
 class Args {
  public:
-  Args(const std::vector<Arg>& args, Binding& binding) : args_(args), binding_(binding) {}
+  Args(const std::vector<Arg>& args, Binding& binding, int list = -1)
+      : args_(args), binding_(binding), list_(list) {}
 
   int count() const { return static_cast<int>(args_.size()); }
   bool has(int i) const { return i < count() && args_[i].kind != Arg::Kind::None; }
   bool is_number(int i) const { return args_[i].kind == Arg::Kind::Number; }
   const Arg& operator[](int i) const { return args_[i]; }
-  Args list(int i) const { return {args_[i].items, binding_}; }
+  Args list(int i) const { return {args_[i].items, binding_, position(i)}; }
+
+  // These decline unless the condition holds, and blame argument `i`. The reason reads on from the
+  // argument's name, as in "is not 1". The second gives the argument's dtype as the reason.
+  void require(int i, bool condition, const char* reason) const {
+    if (!condition) decline(reason, position(i));
+  }
+  void require_dtype(int i, bool condition) const {
+    if (!condition) decline(describe_dtype(i), position(i));
+  }
 
   // A tensor, or a Number as a scalar.
   Value tensor(int i) const;
@@ -108,8 +118,12 @@ class Args {
   Int length_from_scalars(int64_t length) const;
 
  private:
+  int position(int i) const { return list_ >= 0 ? list_ : i; }
+  std::string describe_dtype(int i) const;
+
   const std::vector<Arg>& args_;
   Binding& binding_;
+  int list_;  // the position of the list that these are the items of, or -1
 };
 
 inline Value read(const Place& place) { return Builder::current().read(place); }

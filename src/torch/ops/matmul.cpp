@@ -16,6 +16,7 @@ Value batched_product(X left, X right) {
 Value product(const Args& a, int first, int left_rank, int right_rank) {
   const Value left = a.tensor(first), right = a.tensor(first + 1);
   require(left.rank() == left_rank && right.rank() == right_rank && left.dtype == right.dtype);
+  a.require_dtype(first, left.dtype != DType::F64);
   if (left_rank == 3) return batched_product(left, right);
   if (right_rank == 2) return squeeze(batched_product(unsqueeze(left, 0), unsqueeze(right, 0)), 0);
   // As a row times the transposed matrix, which is the shape that a single row is fast in.
@@ -34,7 +35,8 @@ template <int kLeft, int kRight>
 Results multiply_add(const Args& a) {
   Value result = product(a, 1, kLeft, kRight);
   const Value self = expand(a.tensor(0), result.shape());
-  require(self.dtype == a.dtype(1) && !a.equals(4, 0));
+  require(self.dtype == a.dtype(1));
+  a.require(4, !a.equals(4, 0), "is 0");
   if (!a.equals(4, 1)) result = result * a.scalar(4, result.dtype);
   if (a.equals(3, 1)) return cast(result + widen(self), self.dtype);
   return cast(a.equals(3, 0) ? result : fma(widen(self), a.scalar(3, result.dtype), result),

@@ -9,18 +9,20 @@ DType parameter_dtype(const Args& a, int input, std::initializer_list<int> param
   std::optional<DType> dtype;
   for (int i : parameters) {
     if (!a.has(i)) continue;
-    require(a.dtype(i) == dtype.value_or(a.dtype(i)));
+    a.require(i, a.dtype(i) == dtype.value_or(a.dtype(i)),
+              "differs in dtype from the other parameters");
     dtype = a.dtype(i);
   }
   const DType result = dtype.value_or(a.dtype(input));
-  require(is_float(result) && (result == a.dtype(input) || result == math_type(a.dtype(input))));
+  a.require_dtype(
+      input, is_float(result) && (result == a.dtype(input) || result == math_type(a.dtype(input))));
   return result;
 }
 
 // An optional parameter that must have the shape `given`, arranged as `shape`.
 Value parameter(const Args& a, int i, const Shape& given, const Shape& shape) {
   if (!a.has(i)) return {};
-  require(a.shape(i) == given);
+  a.require(i, a.shape(i) == given, "does not have the shape of the normalised axes or channels");
   return reshape(widen(a.floats(i)), shape);
 }
 
@@ -57,7 +59,7 @@ Results layer_norm(const Args& a) {
   const Shape shape = a.integers(1);
   const Value weight = parameter(a, 2, shape, shape), bias = parameter(a, 3, shape, shape),
               x = widen(a.floats(0));
-  require(numel(shape) != 0 || numel(x.shape()) == 0);
+  a.require(1, numel(shape) != 0 || numel(x.shape()) == 0, "is empty");
   const Normalised y(x, axes_between(first_normalised_axis(x.shape(), shape), x.rank()),
                      a.scalar(4, x.dtype));
   const Value centre = numel(shape) == 0 ? full(y.centre.shape(), constant(0, x.dtype)) : y.centre;
@@ -100,7 +102,8 @@ class Groups {
         channels(a.integer(first + 1)),
         count(a.integer(first + 3)),
         pixels_(a.integer(first + 2)) {
-    require(count > 0 && channels % count == 0 && (channels * pixels_ != 0 || batch == 0));
+    require(count > 0 && channels % count == 0);
+    require(channels * pixels_ != 0 || batch == 0, "the groups are empty");
   }
 
   Value by_channel(X x) const { return reshape(widen(x), {batch, channels, pixels_}); }
@@ -165,7 +168,8 @@ Results group_norm_backward(const Args& a) {
 struct Channels {
   Channels(const Args& a, int input)
       : a(a), x(widen(a.floats(input))), others(axes_except(1, x.rank())), shape(x.rank(), 1) {
-    require(x.rank() >= 2 && count_along(x.shape(), others) != 0);
+    require(x.rank() >= 2);
+    a.require(input, count_along(x.shape(), others) != 0, "is empty");
     shape[1] = x.size(1);
   }
 
@@ -181,7 +185,8 @@ struct Channels {
 // `running` is the argument of the running mean, or -1; the running variance follows it.
 Results batch_norm(const Args& a, int running, bool training, int momentum) {
   const bool tracks = running >= 0 && a.has(running);
-  require(running < 0 || tracks == a.has(running + 1));
+  require(running < 0 || tracks == a.has(running + 1),
+          "only one of the running statistics is given");
   const DType statistics =
       tracks ? parameter_dtype(a, 0, {1, 2, running, running + 1}) : parameter_dtype(a, 0, {1, 2});
   const Channels c(a, 0);

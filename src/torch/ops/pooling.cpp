@@ -79,7 +79,7 @@ void for_each_input(const Shape& output, const std::vector<Slide>& slides,
                     const std::function<void(const Tap&)>& visit) {
   Words counts;
   for (const Slide& s : slides) counts.push_back(s.taps);
-  require(numel({counts.begin(), counts.end()}) <= kMostTaps);
+  require(numel({counts.begin(), counts.end()}) <= kMostTaps, "the window has more than 64 taps");
   for_each_tap(
       counts,
       [&](int i, int64_t tap) {
@@ -96,7 +96,7 @@ void for_each_output(const Shape& input, const std::vector<Slide>& slides,
   Words counts;
   for (const Slide& s : slides)
     counts.push_back((s.dilation * (s.taps - 1) / s.stride + 1).fixed());
-  require(numel({counts.begin(), counts.end()}) <= kMostTaps);
+  require(numel({counts.begin(), counts.end()}) <= kMostTaps, "the window has more than 64 taps");
   for_each_tap(
       counts,
       [&](int i, int64_t choice) {
@@ -113,7 +113,7 @@ void for_each_output(const Shape& input, const std::vector<Slide>& slides,
 
 template <int kAxes>
 Results max_pool(const Args& a) {
-  require(a.dtype(0) != DType::Bool);
+  a.require_dtype(0, a.dtype(0) != DType::Bool);
   const Value x = a.tensor(0);
   const std::vector<Slide> slides = slides_of(a, x.shape(), kAxes, 1, 4, a.flag(5));
   const Shape shape = pooled_shape(x.shape(), slides);
@@ -190,8 +190,8 @@ Value window_sums(X x, const Shape& output, const std::vector<Slide>& slides) {
 
 template <int kAxes>
 Results average_pool(const Args& a) {
-  require((is_float(a.dtype(0)) && (kAxes == 2 || !is_half(a.dtype(0)))) ||
-          a.dtype(0) == DType::I64);
+  a.require_dtype(0, (is_float(a.dtype(0)) && (kAxes == 2 || !is_half(a.dtype(0)))) ||
+                         a.dtype(0) == DType::I64);
   const Value x = a.tensor(0);
   const std::vector<Slide> slides = average_slides(a, x.shape(), kAxes, 1);
   const Shape shape = pooled_shape(x.shape(), slides);

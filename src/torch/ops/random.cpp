@@ -32,8 +32,9 @@ Value coin(X bits, X p) {
 
 Results uniform(const Args& a) {
   const DType dtype = a.dtype(0);
-  require(is_float(dtype) && a[1].sample() <= a[2].sample() &&
-          a[2].sample() - a[1].sample() <= (dtype == DType::F16 ? 65504 : 1e38));
+  require(is_float(dtype) && a[1].sample() <= a[2].sample());
+  require(a[2].sample() - a[1].sample() <= (dtype == DType::F16 ? 65504 : 1e38),
+          "the range is too wide");
   const Value from = a.scalar(1, dtype), to = a.scalar(2, dtype);
   const Value x = cast(
       fma(unit_interval(a.random_bits(a.shape(0)), dtype), widen(to) - widen(from), widen(from)),
@@ -76,7 +77,8 @@ Results cauchy(const Args& a) {
 }
 
 Results geometric(const Args& a) {
-  require(a.dtype(0) != DType::Bool && a[1].sample() > 0 && !a.equals(1, 1));
+  a.require_dtype(0, a.dtype(0) != DType::Bool);
+  require(a[1].sample() > 0 && !a.equals(1, 1));
   return cast(ceil(log(open_interval(a)) / log1p(-probability(a, 1))), a.dtype(0));
 }
 
@@ -85,8 +87,8 @@ Value random_integers(const Args& a, Int from, Int to) {
   const DType dtype = a.dtype(0);
   // Up to here, the bias of taking a remainder of 63 bits cannot be measured.
   const int64_t limit = int64_t{1} << (is_float(dtype) ? std::min(digits_of(dtype), 40) : 40);
-  require(from < to && from >= -limit && to <= limit &&
-          (is_float(dtype) || (from >= lowest(dtype) && to - 1 <= highest(dtype))));
+  require(from < to && (is_float(dtype) || (from >= lowest(dtype) && to - 1 <= highest(dtype))));
+  require(from >= -limit && to <= limit, "the bounds are too large");
   const Value bits = a.random_bits(a.shape(0)) & integer_constant(INT64_MAX);
   return cast(bits % size_value(to - from) + size_value(from), dtype);
 }
@@ -109,7 +111,7 @@ Results dropout(const Args& a) {
 }
 
 Results dropout_backward(const Args& a) {
-  require(a.dtype(1) == DType::Bool);
+  a.require_dtype(1, a.dtype(1) == DType::Bool);
   const Value grad = widen(a.floats(0));
   return cast(grad * where(a.tensor(1), a.scalar(2, grad.dtype), 0), a.dtype(0));
 }
@@ -123,7 +125,7 @@ const Table kTable = {
     {"geometric_", geometric, kWatching},
     {"random_.from",
      [](const Args& a) {
-       require(a.has(2));
+       a.require(2, a.has(2), "is None");
        return random_integers(a, a.integer(1), a.integer(2));
      }},
     {"random_.to", [](const Args& a) { return random_integers(a, 0, a.integer(1)); }},

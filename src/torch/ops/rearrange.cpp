@@ -41,7 +41,8 @@ Results flip(const Args& a) {
 Results roll(const Args& a) {
   const bool flat = a[2].items.empty();
   const Shape shifts = a.integers(1);
-  require(shifts.size() == (flat ? 1 : a[2].items.size()) && numel(a.shape(0)) != 0);
+  require(shifts.size() == (flat ? 1 : a[2].items.size()));
+  a.require(0, numel(a.shape(0)) != 0, "is empty");
   Value x = flat ? reshape(a.tensor(0), {numel(a.shape(0))}) : a.tensor(0);
   require(x.rank() > 0);
   for (int i = 0; i < std::ssize(shifts); ++i) {

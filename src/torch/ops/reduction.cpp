@@ -34,7 +34,7 @@ Results accumulate(const Args& a) {
   const Over over(a, kAllAxes ? -1 : 1, 2);
   const DType dtype = sum_dtype(a, kAllAxes ? 1 : 3);
   // Eager rounds after each factor, so the result depends on the order of its kernel's loops.
-  require(kCombine != Combine::Product || !is_half(dtype));
+  require(kCombine != Combine::Product || !is_half(dtype), "the product is of a half type");
   return over.finish(reduce(kCombine, widen(cast(a.tensor(0), dtype)), over.axes), dtype);
 }
 
@@ -47,7 +47,7 @@ Results average(const Args& a) {
 }
 
 Value extreme(Combine combine, X x, const Axes& axes) {
-  require(count_along(x.shape(), axes) != 0);
+  require(count_along(x.shape(), axes) != 0, "a reduced axis is empty");
   return reduce(combine, x, axes);
 }
 
@@ -95,7 +95,8 @@ Results variance(const Args& a) {
               deviation = x - centre;
   // Eager warns if there are no degrees of freedom.
   const double correction = a.has(2) ? a[2].sample() : 1;
-  require(static_cast<double>(count_along(x.shape(), over.axes).hint()) > correction);
+  require(static_cast<double>(count_along(x.shape(), over.axes).hint()) > correction,
+          "there are no degrees of freedom");
   const Value freedom =
       count_of(x, over.axes) - (a.has(2) ? a.scalar(2, DType::F64) : constant(1, DType::F64));
   const Value spread = sum(deviation * deviation, over.axes) / freedom;
@@ -107,7 +108,8 @@ Results variance(const Args& a) {
 // `order` is the argument that holds it.
 Value norm(const Args& a, int order, X x, const Axes& axes) {
   require(count_along(x.shape(), axes) != 0 ||
-          (a[order].sample() >= 0 && std::isfinite(a[order].sample())));
+              (a[order].sample() >= 0 && std::isfinite(a[order].sample())),
+          "a reduced axis is empty");
   if (a.equals(order, 0)) return sum(cast(x != 0, x.dtype), axes);
   if (count_along(x.shape(), axes) == 1) return abs(x);
   if (a.equals(order, 2)) return sqrt(sum(x * x, axes));
@@ -127,7 +129,8 @@ Results vector_norm(const Args& a) {
 
 // The norms of differences along the last axis. `order` is the argument that holds it.
 Value distances(const Args& a, int order, X x, X y) {
-  require(!is_half(x.dtype) && a[order].sample() >= 0);
+  a.require_dtype(0, !is_half(x.dtype));
+  require(a[order].sample() >= 0);
   const Value difference = x - y;
   const int last = difference.rank() - 1;
   if (difference.size(last) == 0) return squeeze(sum(difference, {last}), last);
@@ -156,8 +159,9 @@ Results pair_distances(const Args& a) {
 Results is_in(const Args& a) {
   constexpr int64_t kLongestList = 64;
   const Int count = numel(a.shape(1));
-  require(a.dtype(0) != DType::Bool && a.dtype(1) != DType::Bool && count <= kLongestList &&
-          a.dtype(0) == a.dtype(1));
+  require(a.dtype(0) != DType::Bool && a.dtype(1) != DType::Bool);
+  a.require(1, count <= kLongestList, "has more than 64 elements");
+  a.require(1, a.dtype(0) == a.dtype(1), "differs in dtype from the elements");
   const Value x = unsqueeze(a.tensor(0), 0);
   const Value found = squeeze(amax(x == along(a.tensor(1), 0, x.rank()), {0}), 0);
   return a.flag(3) ? ~found : found;
@@ -166,7 +170,7 @@ Results is_in(const Args& a) {
 template <Combine kCombine, bool kInPlace = false>
 Results running(const Args& a) {
   const DType dtype = kInPlace ? a.dtype_or(2, a.dtype(0)) : sum_dtype(a, 2);
-  require(dtype != DType::Bool);
+  require(dtype != DType::Bool, "the result has dtype bool");
   const Value x = cast(a.tensor(0), dtype);
   const int axis = a.axis(1, x.rank());
   return x.rank() == 0 ? x : scan(kCombine, x, axis);

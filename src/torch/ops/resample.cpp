@@ -50,7 +50,8 @@ Value resample(const Args& a, int axes, const Shape& shape, Method method) {
 
 // Eager adds half types up one rounding at a time, which only its own kernel can repeat.
 Value gradient(const Args& a, int shift, int axes, const Shape& input, Method method) {
-  require(!is_half(a.dtype(0)) && a.shape(0).size() == input.size());
+  a.require_dtype(0, !is_half(a.dtype(0)));
+  require(a.shape(0).size() == input.size());
   Value grad = unsqueeze(a.floats(0), 0);
   for (int i = 0; i < axes; ++i) {
     const int rank = static_cast<int>(input.size()), axis = rank - axes + i + 1;
@@ -73,7 +74,7 @@ Value gradient(const Args& a, int shift, int axes, const Shape& input, Method me
 Shape resized(Shape input, const Shape& sizes) {
   const auto others = std::ssize(input) - std::ssize(sizes);
   require((others == 1 || others == 2) && numel({input.begin() + others - 1, input.end()}) != 0);
-  for (Int size : sizes) require(size > 0);
+  for (Int size : sizes) require(size > 0, "the result is empty");
   std::ranges::copy(sizes, input.begin() + others);
   return input;
 }
@@ -101,7 +102,7 @@ Shape padded(const Shape& input, const Shape& paddings, int axes) {
 
 template <int kAxes, Method kMethod>
 Results pad(const Args& a) {
-  require(a.dtype(0) != DType::Bool);
+  a.require_dtype(0, a.dtype(0) != DType::Bool);
   return resample(a, kAxes, padded(a.shape(0), a.integers(1), kAxes), kMethod);
 }
 
@@ -123,8 +124,8 @@ Taps adaptive_average(const Line& l) {
 template <int kAxes>
 Results adaptive_pool(const Args& a) {
   // Over three axes, eager adds half types up one rounding at a time.
-  require(is_float(a.dtype(0)) && (kAxes == 2 || !is_half(a.dtype(0))) &&
-          std::ssize(a[1].items) == kAxes);
+  a.require_dtype(0, is_float(a.dtype(0)) && (kAxes == 2 || !is_half(a.dtype(0))));
+  require(std::ssize(a[1].items) == kAxes);
   return resample(a, kAxes, resized(a.shape(0), a.integers(1)), adaptive_average);
 }
 
@@ -140,20 +141,23 @@ Results adaptive_pool_backward(const Args& a) {
 Value spacing(const Line& l, int scales, DType dtype) {
   const int given = scales + l.shift + l.number;
   if (!l.a.has(given)) return size_value(l.input, dtype) / size_value(l.output, dtype);
-  require(l.a[given].sample() > 0);
+  l.a.require(given, l.a[given].sample() > 0, "is not positive");
   // At these sizes, some of eager's kernels ignore a scale that says otherwise.
-  for (int factor : {1, 2}) require(l.output != l.input * factor || l.a.equals(given, factor));
+  for (int factor : {1, 2})
+    l.a.require(given, l.output != l.input * factor || l.a.equals(given, factor),
+                "is not the ratio of the sizes");
   return cast(1 / l.a.scalar(given, DType::F64), dtype);
 }
 
 Taps nearest(const Line& l) {
-  require(l.dtype != DType::F64);  // eager's kernels differ in how they round its positions
+  l.a.require_dtype(
+      0, l.dtype != DType::F64);  // eager's kernels differ in how they round its positions
   return {{cast(cast(l.outputs(), DType::F32) * spacing(l, 2, DType::F32), DType::I64)}};
 }
 
 // Where each output lies among the inputs. For half types, eager's kernels differ in that.
 Value source(const Line& l) {
-  require(is_float(l.dtype) && !is_half(l.dtype));
+  l.a.require_dtype(0, is_float(l.dtype) && !is_half(l.dtype));
   const Value outputs = cast(l.outputs(), l.dtype);
   if (!l.a.flag(2 + l.shift)) return fma(spacing(l, 3, l.dtype), outputs + 0.5, -0.5);
   return outputs * (size_value(l.input - 1, l.dtype) / size_value(max(l.output - 1, 1), l.dtype));

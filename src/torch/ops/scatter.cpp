@@ -49,8 +49,8 @@ Value scatter_elements(const Args& a, Combine combine) {
 Results scatter_reduce(const Args& a) {
   const std::string& how = a.text(4);
   const DType dtype = a.dtype(0);
-  require(how == "sum" || how == "prod" || how == "amax" || how == "amin" ||
-          (how == "mean" && dtype != DType::Bool));
+  require(how == "sum" || how == "prod" || how == "amax" || how == "amin" || how == "mean");
+  a.require_dtype(0, how != "mean" || dtype != DType::Bool);
   const Combine combine = how == "prod"   ? Combine::Product
                           : how == "amax" ? Combine::Max
                           : how == "amin" ? Combine::Min
@@ -125,8 +125,9 @@ Value scatter_slices(const Args& a, const Place& result, Value values, Combine c
   Value index = at_least_1d(a.indices(2));
   Shape shape = place.shape();
   shape[axis] = index.size(0);
-  require(index.rank() == 1 &&
-          (wraps || (values.rank() == result.rank() && at_least_1d(values).shape() == shape)));
+  require(index.rank() == 1);
+  require(wraps || (values.rank() == result.rank() && at_least_1d(values).shape() == shape),
+          "the source does not have one slice for each index");
   if (wraps)
     index = where((index < 0) & (index >= size_value(0 - place.size(axis))),
                   index + size_value(place.size(axis)), index);
@@ -165,10 +166,12 @@ Results index_fill(const Args& a) {
 Value put_under_mask(const Args& a) {
   const Args list = a.list(1);
   const int first = list.count() - 1;
-  for (int i = 0; i < first; ++i) require(!list.has(i));
+  for (int i = 0; i < first; ++i) a.require(1, !list.has(i), "mixes a mask with other indices");
+  a.require(2, a.shape(2).size() <= 1 && numel(a.shape(2)) == 1,
+            "is not a scalar, and the index is a mask");
   const Value x = a.tensor(0), value = reshape(a.tensor(2), {});
   Value mask = list.tensor(first);
-  require(a.shape(2).size() <= 1 && first + mask.rank() <= x.rank());
+  require(first + mask.rank() <= x.rank());
   for (int i = 0; i < mask.rank(); ++i) require(mask.size(i) == x.size(first + i));
   while (first + mask.rank() < x.rank()) mask = unsqueeze(mask, mask.rank());
   return where(mask, a.flag(3) ? x + value : value, x);
@@ -176,7 +179,8 @@ Value put_under_mask(const Args& a) {
 
 Results index_put(const Args& a) {
   const Args list = a.list(1);
-  require(a.dtype(2) == a.dtype(0) && list.count() > 0);
+  a.require_dtype(2, a.dtype(2) == a.dtype(0));
+  require(list.count() > 0);
   if (list[list.count() - 1].dtype == DType::Bool) return put_under_mask(a);
   const AdvancedIndex index(list, a.shape(0), "index_put");
   const Place result = copy_of_self(a);
@@ -186,7 +190,8 @@ Results index_put(const Args& a) {
 }
 
 Results embedding_backward(const Args& a) {
-  require(!a.flag(4) && a.shape(0).size() == a.shape(1).size() + 1 && a.integer(2) >= 0);
+  a.require(4, !a.flag(4), "is true");
+  require(a.shape(0).size() == a.shape(1).size() + 1 && a.integer(2) >= 0);
   const Int count = numel(a.shape(1)), width = a.shape(0).back();
   const Value grad = reshape(a.floats(0), {count, width});
   const Value ids =
@@ -205,8 +210,10 @@ Results histogram(const Args& a) {
   const DType dtype = a.dtype(0), wide = is_float(dtype) ? dtype : DType::I64;
   const Int bins = a.integer(1);
   const double span = a[3].sample() - a[2].sample();
-  require(dtype != DType::Bool && !is_half(dtype) && bins > 0 && span < 1e30 &&
-          (span > 0 || (span == 0 && is_integer(dtype))));
+  a.require_dtype(0, dtype != DType::Bool && !is_half(dtype));
+  require(bins > 0 && span >= 0);
+  require(span < 1e30 && (span > 0 || is_integer(dtype)),
+          "the range is too wide, or depends on the values");
   const Value x = reshape(cast(a.tensor(0), wide), {numel(a.shape(0))}),
               last = size_value(bins - 1);
   Value low = a.scalar(2, wide), high = a.scalar(3, wide);

@@ -23,19 +23,19 @@ struct Shifted {
 };
 
 Results softmax(const Args& a) {
-  require(!a.flag(2));
+  a.require(2, !a.flag(2), "is true");
   return cast(Shifted(a).softmax(), a.dtype(0));
 }
 
 // Gives zeros for a row that is masked throughout.
 Results safe_softmax(const Args& a) {
-  require(a.dtype_or(2, a.dtype(0)) == a.dtype(0));
+  a.require(2, a.dtype_or(2, a.dtype(0)) == a.dtype(0), "is not the dtype of the input");
   const Shifted x(a);
   return cast(where(x.largest == -INFINITY, 0, x.softmax()), a.dtype(0));
 }
 
 Results log_softmax(const Args& a) {
-  require(!a.flag(2));
+  a.require(2, !a.flag(2), "is true");
   const Shifted x(a);
   // Eager's kernel for the last axis keeps a row's sum, and its logarithm, in the input's dtype.
   const bool last = x.axes.empty() || x.axes[0] == x.value.rank() - 1;
@@ -45,7 +45,8 @@ Results log_softmax(const Args& a) {
 
 template <bool kLog>
 Results backward(const Args& a) {
-  require(a.shape(0) == a.shape(1) && a.dtype_or(3, a.dtype(0)) == a.dtype(0));
+  require(a.shape(0) == a.shape(1));
+  a.require(3, a.dtype_or(3, a.dtype(0)) == a.dtype(0), "is not the dtype of the gradient");
   const Value grad = widen(a.floats(0)), y = widen(a.floats(1, a.dtype(0)));
   const Axes axes = a.axes(2, grad.rank());
   return cast(kLog ? fma(-exp(y), sum(grad, axes), grad) : (grad - sum(grad * y, axes)) * y,
