@@ -55,14 +55,14 @@ NodeId Builder::declare_buffer(int64_t slot, Int bytes) {
   return id;
 }
 
-void Builder::settle(NodeId buffer) { contents_.at(buffer).settled = true; }
+void Builder::freeze(NodeId buffer) { contents_.at(buffer).frozen = true; }
 
 bool Builder::covers_buffer(const Place& place) const {
   return numel(place.shape()) * size_of(place.dtype) == graph_[place.node].shape[0] &&
          is_dense(place.window);
 }
 
-// The elements at `place`, taken from the last write if they all lie within it.
+// Returns the elements at `place` from the last write, or nothing if it does not hold them all.
 Value Builder::forward(Contents& contents, const Place& place) {
   const Window& written = contents.place.window;
   if (!contents.value || place.dtype != contents.place.dtype) return {};
@@ -97,10 +97,10 @@ void Builder::write(const Place& place, Value value) {
   if (!contents.dirty && same_elements(value, {contents.version, place.dtype, place.window}))
     return;
   const Node& source = graph_[value.node];
-  // A mere view of a small part of a value would keep all of that value alive.
+  // A view of a small part of a value would keep all of that value alive, so it is copied.
   const bool needs_copy =
       source.is_version()
-          ? !contents_.at(source.buffer).settled
+          ? !contents_.at(source.buffer).frozen
           : !source.shape.empty() && kSmallPart * numel(value.shape()) <= numel(source.shape);
   if (needs_copy) value = copy(value);
   if (contents.dirty && !same_elements(place, contents.place) && !covers_buffer(place)) {
@@ -167,7 +167,7 @@ void Builder::call(int64_t record, const std::vector<NodeId>& buffers,
 void Builder::keep(NodeId buffer) {
   Contents& contents = contents_.at(buffer);
   store(contents);
-  contents.settled = true;
+  contents.frozen = true;
   graph_.outputs.push_back(contents.version);
 }
 

@@ -1,4 +1,5 @@
-// Builds a graph from reads and writes of buffers, which it turns into values and versions.
+// Builds a graph from reads and writes of buffers. It forwards writes to later reads, and drops
+// dead stores.
 #pragma once
 
 #include <unordered_map>
@@ -20,25 +21,25 @@ class Builder {
 
   static Builder& current();
 
-  // The whole of a new node, as a value.
+  // Appends a node, and returns an edge to all of it.
   Value add(Node node);
   const Node& operator[](NodeId id) const { return graph_[id]; }
   NodeId size() const { return graph_.size(); }
   const Graph& graph() const { return graph_; }
-  // The nodes that follow are parts of this op.
+  // The nodes that follow belong to this record.
   void begin_record(int index) { record_ = index; }
   int64_t add_check(CheckInfo info);
   int add_condition(std::vector<int> records);
-  // Later writes to the buffer have this condition. Writes that differ in it are never merged, so
-  // one that is skipped leaves what the others wrote.
+  // Later writes to the buffer have this condition. Writes with different conditions are never
+  // merged, so that skipping one keeps what the others wrote.
   void set_condition(NodeId buffer, int condition);
 
   NodeId declare_buffer(int64_t slot, Int bytes);
-  // Promises that the buffer is not written again. Until then, copies of it must be real.
-  void settle(NodeId buffer);
+  // Promises that the buffer is not written again, so that a copy of it can be a mere alias.
+  void freeze(NodeId buffer);
 
   Value read(const Place& place);
-  // The value is held back, so that reads can fuse with it, and it may never reach memory.
+  // The store is deferred, so that later reads can fuse with the value. It may never happen.
   void write(const Place& place, Value value);
   // Combines each element of `value` into `place`, whose leading axes `indices` pick along.
   void scatter(const Place& place, const std::vector<Value>& indices, Value value, Combine combine);
@@ -46,7 +47,7 @@ class Builder {
   NodeId flush(NodeId buffer);
   // Runs the record on the buffers, of which it changes those that are `written`.
   void call(int64_t record, const std::vector<NodeId>& buffers, const std::vector<bool>& written);
-  // Settles the buffer, and keeps its contents beyond the program.
+  // Freezes the buffer, and makes its contents an output of the program.
   void keep(NodeId buffer);
 
   Graph finish();
@@ -58,7 +59,7 @@ class Builder {
     Value value = {};
     int record = -1, condition = 0;
     bool dirty = false;  // `version` lacks that write
-    bool settled = false;
+    bool frozen = false;
   };
 
   Value forward(Contents& contents, const Place& place);

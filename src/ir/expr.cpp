@@ -15,12 +15,12 @@ Value scalar(Op op, DType type, std::any attributes) {
 
 Value with_window(const Value& x, Window window) { return {x.node, x.dtype, std::move(window)}; }
 
-// Each kernel that reads a formula works it out anew, so a long one is stored instead.
-constexpr int kLongestFormula = 64;
+// Each kernel that reads a uniform scalar computes it again, so a large expression is stored.
+constexpr int kLargestUniformExpression = 64;
 
-int formula_length(const std::vector<Value>& inputs) {
+int expression_size(const std::vector<Value>& inputs) {
   int length = 1;
-  for (const Value& input : inputs) length += formula_length(node_of(input).inputs);
+  for (const Value& input : inputs) length += expression_size(node_of(input).inputs);
   return length;
 }
 
@@ -31,7 +31,7 @@ Value add_elementwise(Op op, DType type, std::vector<Value> inputs) {
   if (numel(shape) == 0) return full(shape, constant(0, type));
   if (std::ranges::all_of(inputs, [](const Value& x) { return node_of(x).uniform; })) {
     for (Value& input : inputs) input.window = {};
-    const bool uniform = formula_length(inputs) <= kLongestFormula;
+    const bool uniform = expression_size(inputs) <= kLargestUniformExpression;
     return full(shape,
                 add({.op = op, .dtype = type, .inputs = std::move(inputs), .uniform = uniform}));
   }
@@ -245,7 +245,7 @@ Place scratch(const Shape& shape, DType type) {
 }
 
 Value finished(const Place& scratch) {
-  Builder::current().settle(scratch.node);
+  Builder::current().freeze(scratch.node);
   return Builder::current().read(scratch);
 }
 

@@ -11,17 +11,17 @@
 
 namespace tarry::ir {
 
-// Sources. All but the last two are scalars.
+// These are the sources. All but the last two are scalars.
 Value constant(double value, DType type);
 Value integer_constant(int64_t value, DType type = DType::I64);
 Value param(int64_t index, DType type);
 Value size_value(Int size, DType type = DType::I64);
 Value identity_of(Combine combine, DType type);
 Value element_numbers(const Shape& shape);
-// start, start + step, ... along `axis`, with size 1 on the other axes of `shape`.
+// Gives start, start + step, ... along `axis`, with size 1 on the other axes of `shape`.
 Value iota(const Shape& shape, int axis, Int start = 0, Int step = 1);
 
-// Views. They add no node, except for a reshape that strides cannot express.
+// These are views. They add no node, except for a reshape that strides cannot express.
 Value permute(const Value& x, const Axes& order);
 Value transpose(const Value& x, int a, int b);
 Value move_axis(const Value& x, int from, int to);
@@ -42,12 +42,12 @@ struct Term {
 };
 
 Value elementwise(Op op, std::initializer_list<Term> terms);
-// A node of its own, with the shape of `x`, whatever `x` is a view of.
+// Makes a new node with the shape of `x`, so that its elements are in row-major order.
 Value copy(const Value& x);
-// For nodes that address their inputs: a copy, if `x` is a formula that would never be stored.
+// Copies `x` if it would otherwise be rematerialized, for a node that needs its input in memory.
 Value in_memory(const Value& x);
 Value cast(const Value& x, DType type);
-// Half types as float32; others as they are.
+// Converts half types to float32, and leaves others as they are.
 inline Value widen(const Value& x) { return cast(x, math_type(x.dtype)); }
 
 #define TARRY_UNARY(op, name, ...) \
@@ -99,7 +99,7 @@ inline Value amin(const Value& x, const Axes& axes) { return reduce(Combine::Min
 
 // `indices` pick along the leading axes of `source`, and broadcast against its other axes.
 Value gather(const Value& source, const std::vector<Value>& indices);
-// `source` with its leading `count` axes as they are, and the others expanded to `shape`.
+// Keeps the first `count` axes of `source`, and expands the others to `shape`.
 Value expand_after(const Value& source, int count, const Shape& shape);
 // Gives `x`, and fails the op if `bad` holds anywhere. The error shows an element of `x` where it
 // does. The op's other nodes may run all the same, so they must be safe on any data.
@@ -108,7 +108,7 @@ Value checked(const Value& x, const Value& bad, CheckInfo info, Int bound = 0);
 // Adds an op from library/, and returns one value for each result of its shape rule.
 std::vector<Value> library_op(Op op, std::vector<Value> inputs, std::any attributes = {});
 
-// A fresh buffer, to be written and then read once it is complete.
+// Declares a temporary buffer. `finished` reads it once all of it has been written.
 Place scratch(const Shape& shape, DType type);
 Value finished(const Place& scratch);
 

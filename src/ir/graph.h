@@ -47,7 +47,7 @@ struct Node {
   NodeId buffer = kNone;  // for a version, the Buffer that it descends from
   NodeId after = kNone;   // it waits for the Checks and Calls up to this one, which may fail
   int32_t condition = 0;  // of an Update: the program's condition on which it is skipped
-  int32_t record = -1;    // of the trace: the op that it is a part of
+  int32_t record = -1;    // the recorded op that it belongs to
   bool uniform = false;   // a scalar that depends on no buffer
   bool whole = false;     // an Update that leaves nothing of the old contents
 

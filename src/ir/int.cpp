@@ -12,7 +12,7 @@ using Code = Tape::Code;
 
 thread_local Tape* recording = nullptr;
 
-// Wraps instead of overflowing: before their guard is reached, inputs may be anything.
+// This wraps instead of overflowing, because inputs may be anything until their guard is reached.
 int64_t arithmetic(Code code, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
   switch (code) {

@@ -16,11 +16,12 @@ class Int {
  public:
   Int(int64_t constant = 0) : value_(constant) {}  // NOLINT(google-explicit-constructor)
 
-  // The value, with a guard that it stays the same.
+  // Returns the value, and adds a guard that it stays the same.
   int64_t fixed() const;
-  // The value, without a guard: for printing, and for choices that are right whatever it is.
+  // Returns the value without a guard. Use it to print, or for a choice that is right for any
+  // value.
   int64_t hint() const { return value_; }
-  // The value for other sizes, from what `Tape::replay` gave for them.
+  // Returns the value for other sizes, given what `Tape::replay` computed for them.
   int64_t in(std::span<const int64_t> replayed) const { return id_ != 0 ? replayed[id_] : value_; }
 
   friend Int operator+(Int a, Int b);
@@ -73,9 +74,9 @@ class Tape {
     Recording& operator=(const Recording&) = delete;
   };
 
-  // The number at `position` among those that `replay` will be given.
+  // Declares the input at `position` among those that `replay` will be given.
   Int input(size_t position, int64_t value);
-  // False if a guard fails.
+  // Returns false if a guard fails.
   bool replay(std::span<const int64_t> inputs, std::vector<int64_t>& values) const;
   size_t size() const { return entries_.size(); }
 
@@ -96,8 +97,8 @@ class Tape {
   uint32_t& bucket(Entry entry);
 
   std::vector<Entry> entries_ = {{Code::Constant, 0, 0}};
-  // Only while recording: a hash table of the entries, and for each entry an earlier one that a
-  // guard has shown to be equal to it.
+  // These exist only while recording. One is a hash table of the entries. The other maps each entry
+  // to an earlier one that a guard has shown to be equal to it.
   std::vector<uint32_t> table_, same_as_ = {0};
 };
 

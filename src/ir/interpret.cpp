@@ -102,7 +102,7 @@ struct Interpreter {
     return load(x.dtype, bytes.data(), i);
   }
 
-  // Where in its first input an element of a Gather or an Update lies.
+  // Returns the index in its first input that an element of a Gather or an Update refers to.
   Index addressed(const Node& node, size_t first_index, const Index& index) const {
     Index full;
     for (size_t i = first_index; i < node.inputs.size(); ++i) {

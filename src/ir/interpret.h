@@ -1,4 +1,4 @@
-// What a graph means: one element at a time, with a copy of every value and every version.
+// The reference interpreter. It computes one element at a time, and keeps every value and version.
 // It is far too slow for programs. The compiler's stages are tested against it.
 #pragma once
 
@@ -11,7 +11,7 @@ namespace tarry::ir {
 using Bytes = std::vector<char>;
 
 // Runs the graph at the sizes that it was built for, and replaces the buffers that it outputs.
-// Returns the checks that failed. Calls and attention's dropout are beyond it.
+// Returns the checks that failed. It does not support calls or attention's dropout.
 std::vector<NodeId> interpret(const Graph& graph, std::span<Bytes> buffers,
                               std::span<const int64_t> scalars);
 

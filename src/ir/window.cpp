@@ -104,8 +104,8 @@ std::optional<Window> compose(const Window& outer, const Window& inner) {
     result.offset = inner.offset + outer.offset * scale;
     return result;
   }
-  // An element's number has one digit for each axis of `inner`. Each axis of `outer` must move a
-  // single digit, and together they must never make it carry.
+  // An element's row-major index is a mixed-radix number with one digit for each axis of `inner`.
+  // Each axis of `outer` must change a single digit, and their sum must never carry.
   const Shape place = row_major(digits.sizes).strides;
   Shape reach(digits.rank());
   result.offset = inner.offset;

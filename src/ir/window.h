@@ -22,7 +22,7 @@ struct Window {
 };
 
 Int numel(const Shape& shape);
-// It leaves nothing on the tape.
+// Unlike `numel`, this leaves nothing on the tape.
 int64_t numel_hint(const Shape& shape);
 Axes all_axes(int rank);
 
@@ -31,7 +31,7 @@ Window row_major(const Shape& shape);
 // A window without gaps whose axes lie in memory in `order`, outermost first.
 Window laid_out(const Shape& shape, const Axes& order);
 Window permuted(const Window& window, const Axes& order);
-// The axes by falling stride. Those with stride 0 come first.
+// Sorts the axes by decreasing stride. Those with stride 0 come first.
 Axes stride_order(const Window& window);
 // Whether it covers a range of positions with neither gap nor repeat.
 bool is_dense(const Window& window);
@@ -39,7 +39,7 @@ bool is_dense(const Window& window);
 Int end_of(const Window& window);
 
 // `outer` picks from the elements of `inner`, numbered row by row. Gives the window that picks the
-// same elements from what `inner` looks at, if strides can say it.
+// same elements from what `inner` looks at, if strides can express it.
 std::optional<Window> compose(const Window& outer, const Window& inner);
 
 }  // namespace tarry::ir

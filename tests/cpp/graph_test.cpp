@@ -17,9 +17,9 @@ Graph shifted_write() {
   return builder.finish();
 }
 
-std::string complaint(void (*spoil)(Graph&)) {
+std::string verifier_error(void (*corrupt)(Graph&)) {
   Graph graph = shifted_write();
-  spoil(graph);
+  corrupt(graph);
   try {
     verify(graph);
   } catch (const InternalError& error) {
@@ -58,24 +58,24 @@ TEST(Graph, DecliningGivesAReason) {
 }
 
 TEST(Verifier, NamesTheNodeAndTheRule) {
-  EXPECT_EQ(complaint([](Graph&) {}), "none");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[1].inputs[0].node = 3; }),
+  EXPECT_EQ(verifier_error([](Graph&) {}), "none");
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[1].inputs[0].node = 3; }),
             "node 1 (neg): an input does not come before it");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes.push_back(g[1]); }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes.push_back(g[1]); }),
             "node 5 (neg): it reads a version that has been overwritten");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[3].inputs[0].window.offset = 1; }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[3].inputs[0].window.offset = 1; }),
             "node 3 (add): a window reaches past its value");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[3].inputs[0].window.strides = {-1}; }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[3].inputs[0].window.strides = {-1}; }),
             "node 3 (add): a stride is negative");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[3].inputs[0].dtype = DType::I32; }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[3].inputs[0].dtype = DType::I32; }),
             "node 3 (add): an edge changes the dtype of a value");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[3].inputs[0].window.sizes = {3}; }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[3].inputs[0].window.sizes = {3}; }),
             "node 3 (add): shapes differ");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[1].inputs[0].window.sizes = {0}; }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[1].inputs[0].window.sizes = {0}; }),
             "node 1 (neg): an input has no elements");
-  EXPECT_EQ(complaint([](Graph& g) { g.nodes[2].attributes = ParamAttrs{0}; }),
+  EXPECT_EQ(verifier_error([](Graph& g) { g.nodes[2].attributes = ParamAttrs{0}; }),
             "node 2 (const): its attributes are not of its op's type");
-  EXPECT_EQ(complaint([](Graph& g) {
+  EXPECT_EQ(verifier_error([](Graph& g) {
               g.nodes[4].inputs[0] = unsqueeze(g[4].inputs[0], 0);
               g.nodes[4].inputs.push_back(g[4].inputs[1]);
             }),

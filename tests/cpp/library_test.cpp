@@ -1,4 +1,4 @@
-// Products, convolutions and attention against the interpreter: in float32, in bfloat16 on this
+// Matmuls, convolutions and attention against the interpreter: in float32, in bfloat16 on this
 // CPU, and in bfloat16 on a model of AMX.
 #include <array>
 #include <cmath>
@@ -30,9 +30,9 @@ class Library : public testing::TestWithParam<Variant> {
   static Value any_matrix(Program& program, int layout, Int rows, Int columns) {
     if (layout == 0) return program.any({1, rows, columns}, dtype());
     if (layout == 1) return transpose(program.any({1, columns, rows}, dtype()), 1, 2);
-    Value spread = program.any({1, rows, 2 * columns + 1}, dtype());
-    spread.window = {{1, rows, columns}, {0, 2 * columns + 1, 2}, 1};
-    return spread;
+    Value strided = program.any({1, rows, 2 * columns + 1}, dtype());
+    strided.window = {{1, rows, columns}, {0, 2 * columns + 1, 2}, 1};
+    return strided;
   }
 
  private:
@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(, Library,
                          testing::Values(Variant::Float, Variant::BFloat16, Variant::ModelledAmx),
                          name_of_variant);
 
-TEST_P(Library, Products) {
+TEST_P(Library, Matmuls) {
   Random random(0);
   for (int i = 0; i < 54; ++i) {
     Program program;
@@ -61,7 +61,7 @@ TEST_P(Library, Products) {
   }
 }
 
-TEST_P(Library, ProductsOfSeveralBlocksOfDepth) {
+TEST_P(Library, MatmulsOfSeveralBlocksOfK) {
   for (int layout : {0, 1}) {
     Program program;
     const Value a = any_matrix(program, layout, 19, 2102);

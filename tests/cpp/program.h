@@ -13,7 +13,7 @@ class Program {
   ir::Value input(const ir::Shape& shape, const Values& values, ir::DType dtype = ir::DType::F32) {
     const ir::Place place = declare(shape, dtype);
     buffers_.back() = to_bytes(dtype, values);
-    builder_.settle(place.node);
+    builder_.freeze(place.node);
     return builder_.read(place);
   }
 

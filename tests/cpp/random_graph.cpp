@@ -17,7 +17,7 @@ using Parts = std::array<Part, 3>;
 constexpr Parts kEverything = {Part::All, Part::All, Part::All};
 constexpr int kScalars = 4;
 
-// Draws stand in statements of their own, as C++ leaves the order of arguments open.
+// Each draw has a statement of its own, as C++ leaves the order of arguments open.
 class Generator {
  public:
   Generator(uint64_t seed, const Shape& sizes, RandomGraph::Writes writes, RandomGraph& result)
@@ -26,7 +26,7 @@ class Generator {
   void generate() {
     for (int i = 0; i < kScalars; ++i) result_.scalars.push_back(data_.below(7) - 3);
     for (int i = 0; i < 4; ++i) add_buffer(false);
-    builder_.settle(arrays_[0].node);
+    builder_.freeze(arrays_[0].node);
     for (int ops = 2 + random_.below(8); ops > 0; --ops) {
       random_.one_in(3) ? add_buffer(true) : change(arrays_[1 + random_.below(arrays_.size() - 1)]);
     }

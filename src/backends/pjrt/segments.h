@@ -1,7 +1,7 @@
 // Splits a graph at its calls, which the host runs, into segments for the device.
 //
-// What passes from one part to a later one lies in a *cell*, named by a node: each buffer has one
-// for all of its versions, and a value has its own.
+// An array that passes from one segment to a later one is held in a *cell*, which a node names. All
+// versions of a buffer share one cell, and each value has its own.
 #pragma once
 
 #include "ir/graph.h"

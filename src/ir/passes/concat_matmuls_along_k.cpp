@@ -6,18 +6,18 @@
 namespace tarry::ir {
 namespace {
 
-// Beyond this depth a product is worth its own pass over the sum, and beyond this many its
-// operands take more memory than is saved in time.
-constexpr int64_t kMostDepth = 128;
+// A matmul with a larger K does enough work to pay for its own pass over the sum. With more terms,
+// the operands cost more memory than the saved time is worth.
+constexpr int64_t kLargestK = 128;
 constexpr size_t kMostTerms = 32;
 
-// A term is `fma(product, factor, sum so far)`, which is what adding a product becomes.
-enum TermInput : uint8_t { kProduct, kFactor, kSum };
+// A term is `fma(matmul, factor, sum so far)`, which is how `add` of a matmul is lowered.
+enum TermInput : uint8_t { kMatmulInput, kFactor, kSum };
 using Terms = std::vector<NodeId>;
 
-class Finder {
+class SumFinder {
  public:
-  explicit Finder(const Graph& graph)
+  explicit SumFinder(const Graph& graph)
       : graph_(graph), uses_(graph.size()), overwritten_at_(graph.size(), graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
@@ -29,14 +29,14 @@ class Finder {
     }
   }
 
-  // For each node, the sum that it is a term of, or -1.
+  // Returns for each node the sum that it is a term of, or -1.
   std::vector<int> find(std::vector<Terms>& sums) const {
     std::vector<int> sum_of(graph_.size(), -1);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_term(id)) continue;
       int sum = sum_of[graph_[id].inputs[kSum].node];
       if (sum < 0 || sums[sum].size() == kMostTerms || !continues(id, sums[sum].back()) ||
-          !fits(id, std::ssize(sums[sum]))) {
+          !fits_in_memory(id, std::ssize(sums[sum]))) {
         sum = static_cast<int>(sums.size());
         sums.emplace_back();
       }
@@ -46,14 +46,16 @@ class Finder {
   }
 
  private:
-  const Node& product_of(NodeId term) const { return graph_[graph_[term].inputs[kProduct].node]; }
+  const Node& matmul_of(NodeId term) const {
+    return graph_[graph_[term].inputs[kMatmulInput].node];
+  }
 
   bool is_term(NodeId id) const {
     const std::vector<Value>& in = graph_[id].inputs;
-    return graph_[id].op == Op::Fma && product_of(id).op == kMatmul &&
-           uses_[in[kProduct].node] == 1 && graph_[in[kFactor].node].uniform &&
+    return graph_[id].op == Op::Fma && matmul_of(id).op == kMatmul &&
+           uses_[in[kMatmulInput].node] == 1 && graph_[in[kFactor].node].uniform &&
            !graph_[in[kSum].node].is_version() &&
-           std::ranges::all_of(product_of(id).inputs, [&](const Value& x) {
+           std::ranges::all_of(matmul_of(id).inputs, [&](const Value& x) {
              return x.dtype == DType::F32 && overwritten_at_[x.node] > id;
            });
   }
@@ -61,22 +63,22 @@ class Finder {
   // Sizes are compared last, as each comparison is a guard.
   bool continues(NodeId term, NodeId previous) const {
     const std::vector<Value>& in = graph_[term].inputs;
-    const Shape& shape = product_of(term).shape;
-    const auto is_shallow = [&](NodeId id) {
-      const Int depth = product_of(id).inputs[0].size(2);
-      return depth <= kMostDepth && 2 * depth <= min(shape[1], shape[2]);
+    const Shape& shape = matmul_of(term).shape;
+    const auto has_small_k = [&](NodeId id) {
+      const Int k = matmul_of(id).inputs[0].size(2);
+      return k <= kLargestK && 2 * k <= min(shape[1], shape[2]);
     };
-    return uses_[previous] == 1 && shape[0] == 1 && shape == product_of(previous).shape &&
-           in[kProduct].window == graph_[previous].inputs[kProduct].window &&
-           in[kSum].window == row_major(graph_[previous].shape) && is_shallow(term) &&
-           is_shallow(previous);
+    return uses_[previous] == 1 && shape[0] == 1 && shape == matmul_of(previous).shape &&
+           in[kMatmulInput].window == graph_[previous].inputs[kMatmulInput].window &&
+           in[kSum].window == row_major(graph_[previous].shape) && has_small_k(term) &&
+           has_small_k(previous);
   }
 
-  // Whether the operands of so many terms like this one may be kept beside their sum.
-  bool fits(NodeId term, int64_t count) const {
-    const Node& product = product_of(term);
-    const Int operands = count * product.inputs[0].size(2) * (product.shape[1] + product.shape[2]);
-    return operands <= max(numel(product.shape), kMostAddedBytes / size_of(DType::F32));
+  // Whether the operands of `count` terms like this one fit within the limit on added memory.
+  bool fits_in_memory(NodeId term, int64_t count) const {
+    const Node& gemm = matmul_of(term);
+    const Int elements = count * gemm.inputs[0].size(2) * (gemm.shape[1] + gemm.shape[2]);
+    return elements <= max(numel(gemm.shape), kMostAddedBytes / size_of(DType::F32));
   }
 
   const Graph& graph_;
@@ -89,12 +91,12 @@ NodeId append(Graph& graph, Node node) {
   return graph.size() - 1;
 }
 
-// A scratch matrix of [1, depth, width] that is filled from the top.
-struct Stack {
-  Stack(Graph& graph, Int depth, Int width)
-      : whole{graph.size(), DType::F32, row_major({1, depth, width})} {
+// A scratch matrix of [1, K, width] to which rows are appended.
+struct Concatenation {
+  Concatenation(Graph& graph, Int k, Int width)
+      : whole{graph.size(), DType::F32, row_major({1, k, width})} {
     append(graph, {.op = Op::Buffer,
-                   .shape = {depth * width * size_of(DType::F32)},
+                   .shape = {k * width * size_of(DType::F32)},
                    .attributes = BufferAttrs{kScratchBuffer},
                    .buffer = whole.node});
   }
@@ -120,40 +122,40 @@ Value transposed(const Value& x) { return {x.node, x.dtype, permuted(x.window, {
 
 void concat_matmuls_along_k(Graph& graph) {
   std::vector<Terms> sums;
-  const std::vector<int> sum_of = Finder(graph).find(sums);
+  const std::vector<int> sum_of = SumFinder(graph).find(sums);
   if (std::ranges::none_of(sums, [](const Terms& terms) { return terms.size() > 1; })) return;
 
   Graph merged{{}, {}, std::move(graph.checks), std::move(graph.conditions)};
   std::vector<NodeId> moved_to(graph.size());
-  std::vector<std::vector<Stack>> stacks(sums.size());
+  std::vector<std::vector<Concatenation>> concatenations(sums.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
     moved_to[id] = merged.size();
     renumber(node, moved_to);
     if (sum_of[id] >= 0 && sums[sum_of[id]].size() > 1) {
       const Terms& terms = sums[sum_of[id]];
-      std::vector<Stack>& sides = stacks[sum_of[id]];
-      Node product = merged[node.inputs[kProduct].node];
+      std::vector<Concatenation>& operands = concatenations[sum_of[id]];
+      Node gemm = merged[node.inputs[kMatmulInput].node];
       if (id == terms.front()) {
-        Int depth = 0;
+        Int k = 0;
         for (NodeId term : terms)
-          depth += graph[graph[term].inputs[kProduct].node].inputs[0].size(2);
-        for (int axis : {1, 2}) sides.emplace_back(merged, depth, product.shape[axis]);
+          k += graph[graph[term].inputs[kMatmulInput].node].inputs[0].size(2);
+        for (int axis : {1, 2}) operands.emplace_back(merged, k, gemm.shape[axis]);
       }
-      const Shape& shape = product.inputs[1].shape();
+      const Shape& shape = gemm.inputs[1].shape();
       const Value factor{node.inputs[kFactor].node, DType::F32, {shape, Shape(3), 0}};
       const NodeId scaled = append(merged, {.op = Op::Mul,
                                             .dtype = DType::F32,
                                             .shape = shape,
-                                            .inputs = {product.inputs[1], factor},
-                                            .record = product.record});
-      sides[0].push(merged, transposed(product.inputs[0]), product.record);
-      sides[1].push(merged, {scaled, DType::F32, row_major(shape)}, product.record);
+                                            .inputs = {gemm.inputs[1], factor},
+                                            .record = gemm.record});
+      operands[0].push(merged, transposed(gemm.inputs[0]), gemm.record);
+      operands[1].push(merged, {scaled, DType::F32, row_major(shape)}, gemm.record);
       if (id == terms.back()) {
-        product.inputs = {transposed(sides[0].whole), sides[1].whole};
-        node.inputs[kProduct].node = append(merged, std::move(product));
+        gemm.inputs = {transposed(operands[0].whole), operands[1].whole};
+        node.inputs[kMatmulInput].node = append(merged, std::move(gemm));
         node.op = Op::Add;
-        node.inputs = {merged[moved_to[terms.front()]].inputs[kSum], node.inputs[kProduct]};
+        node.inputs = {merged[moved_to[terms.front()]].inputs[kSum], node.inputs[kMatmulInput]};
       }
     }
     moved_to[id] = append(merged, std::move(node));

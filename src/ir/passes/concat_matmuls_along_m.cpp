@@ -6,7 +6,7 @@
 namespace tarry::ir {
 namespace {
 
-// A product with more rows than this gains little from having yet more.
+// A matmul whose M is above the first limit gains little from a larger one.
 constexpr int64_t kMostRows = 64, kLongestBatch = 64;
 
 struct Batch {
@@ -14,20 +14,20 @@ struct Batch {
   Int step = 0;  // from the left operand of one to that of the next
 };
 
-bool takes(const Graph& graph, Batch& batch, const Node& product) {
+bool can_append(const Graph& graph, Batch& batch, const Node& next) {
   const Node& first = graph[batch.members.front()];
-  const Value &rows = product.inputs[0], &first_rows = first.inputs[0];
+  const Value &rows = next.inputs[0], &first_rows = first.inputs[0];
   const int64_t count = std::ssize(batch.members);
   const Int distance = rows.window.offset - first_rows.window.offset;
   if (count == 1) batch.step = distance;
   return count < kLongestBatch && rows.dtype == first_rows.dtype && batch.step > 0 &&
          distance == count * batch.step && rows.size(0) == 1 && rows.size(1) <= kMostRows &&
          rows.shape() == first_rows.shape() && rows.window.strides == first_rows.window.strides &&
-         product.inputs[1].window == first.inputs[1].window &&
-         (count + 1) * numel(product.shape) * size_of(product.dtype) <= kMostAddedBytes;
+         next.inputs[1].window == first.inputs[1].window &&
+         (count + 1) * numel(next.shape) * size_of(next.dtype) <= kMostAddedBytes;
 }
 
-// The first member computes the results of all, one after another.
+// Makes the first member compute the results of all members, one after another.
 void widen_first(Node& first, const Batch& batch) {
   const int64_t count = std::ssize(batch.members);
   Window &left = first.inputs[0].window, &right = first.inputs[1].window;
@@ -48,7 +48,7 @@ void concat_matmuls_along_m(Graph& graph) {
     const Node& node = graph[id];
     if (node.op != kMatmul) continue;
     std::vector<Batch>& batches = by_operands[{node.inputs[0].node, node.inputs[1].node}];
-    if (batches.empty() || !takes(graph, batches.back(), node)) batches.emplace_back();
+    if (batches.empty() || !can_append(graph, batches.back(), node)) batches.emplace_back();
     batches.back().members.push_back(id);
   }
 

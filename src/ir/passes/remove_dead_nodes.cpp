@@ -7,10 +7,10 @@ void remove_dead_nodes(Graph& graph) {
   for (NodeId id : graph.outputs) needed[id] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
-    // A back end expects every result of a node that it runs, and those are made right after it.
     if (node.may_fail()) needed[id] = true;
     if (!needed[id]) continue;
     for (const Value& input : node.inputs) needed[input.node] = true;
+    // A back end expects all Results of a node that it runs. They directly follow that node.
     for (NodeId next = id + 1; node.op != Op::Result && next < graph.size(); ++next) {
       if (graph[next].op != Op::Result) break;
       needed[next] = true;

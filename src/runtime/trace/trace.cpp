@@ -116,7 +116,7 @@ ir::Graph Trace::lower(ir::Tape& tape, const Words& numbers) const {
   for (int i = 0; i < std::ssize(slots); ++i) {
     const int64_t index = slots[i].temporary() ? ir::kScratchBuffer : i;
     buffers.push_back(builder.declare_buffer(index, reader.next()));
-    if (!slots[i].written()) builder.settle(buffers.back());
+    if (!slots[i].written()) builder.freeze(buffers.back());
   }
   const Conditions conditions(*this);
   std::map<int, int> numbered = {{Conditions::kNever, 0}};  // as the graph numbers them
@@ -159,7 +159,7 @@ ir::Graph Trace::lower(ir::Tape& tape, const Words& numbers) const {
       if (slots[slot].output()) {
         builder.keep(buffers[slot]);
       } else {
-        builder.settle(buffers[slot]);
+        builder.freeze(buffers[slot]);
       }
     }
   };

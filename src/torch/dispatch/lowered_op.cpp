@@ -40,7 +40,7 @@ class LoweredOp : public OpSignature {
                                         {operand.strides.begin(), operand.strides.end()}, 0)});
     }
     const ir::Shape constants(numbers.begin(), numbers.end());
-    ops::Binding binding{places, constants, 0, seed_scalar, default_float_};
+    ops::LoweringContext binding{places, constants, 0, seed_scalar, default_float_};
     const ops::Results results = op.lowering->lower({args, binding});
     for (ir::NodeId buffer : binding.written) operands[builder[buffer].slot()].written = true;
     place_results(results);
@@ -73,7 +73,7 @@ class LoweredOp : public OpSignature {
 
   void lower(std::span<const ir::Place> places, std::span<const ir::Int> numbers,
              int64_t first_scalar) const override {
-    ops::Binding binding{places, numbers, first_scalar, first_scalar + seed_scalar, default_float_};
+    ops::LoweringContext binding{places, numbers, first_scalar, first_scalar + seed_scalar, default_float_};
     for (int operand : destinations_)
       binding.destinations.push_back(operand >= 0 ? places[operand] : ir::Place());
     const ops::Results results = op.lowering->lower({args, binding});

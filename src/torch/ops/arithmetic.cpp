@@ -24,7 +24,7 @@ Value overshoots(X rest, X y) { return (rest != 0) & ((rest < 0) != (y < 0)); }
 Value floor_divide(X x, X divisor) {
   const Value y = nonzero_divisor(divisor, "floor_divide"), rest = x % y;
   if (!is_float(x.dtype)) return x / y - cast(overshoots(rest, y), x.dtype);
-  // As Python does: the quotient of x - rest is all but an integer, and is rounded to the nearest.
+  // As Python does: the quotient of x - rest is almost an integer, and is rounded to the nearest.
   const Value quotient = (x - rest) / y - cast(overshoots(rest, y), x.dtype),
               below = floor(quotient);
   const Value nearest = where(quotient - below > 0.5, below + 1, below);

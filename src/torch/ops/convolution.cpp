@@ -5,7 +5,7 @@
 namespace tarry::ops {
 namespace {
 
-// The three products of a plain convolution, on arrays that are [batch, channel, height, width].
+// A plain convolution and its two gradients, on arrays that are [batch, channel, height, width].
 // A transposed convolution is the same with input and output exchanged.
 class Convolution {
  public:
@@ -19,7 +19,7 @@ class Convolution {
     a.require_dtype(input + 1, a.dtype(input + 1) == a.dtype(input));
     const Shape x = planar(a.shape(input), 2, 1),
                 w = weight_shape = planar(a.shape(input + 1), 2, 1);
-    // One group, or one for each channel. A library kernel is the tool for what lies between.
+    // There is one group, or one for each channel. Other groupings are left to PyTorch's kernel.
     const Int groups = a.integer(first + 5);
     const bool depthwise = groups != 1;
     require(numel(x) != 0 && numel(w) != 0, "the input or the weight is empty");

@@ -15,7 +15,7 @@ Value per_bag(Combine combine, X values, X bags, Int count) {
   return finished(place);
 }
 
-// For each of `count` ids, the number of its bag: one less than the offsets that it has reached.
+// Returns the bag of each of `count` ids, which is the count of offsets at or before it, less one.
 Value bag_numbers(X offsets, Int count) {
   const Value starts = unsqueeze(offsets, 1);
   const Value begun =

@@ -77,9 +77,9 @@ Value Args::tensor(int i) const {
   const Arg& arg = args_[i];
   require_dtype(
       i, (arg.kind == Kind::Tensor || arg.kind == Kind::Number) && arg.dtype != DType::Opaque);
-  if (arg.kind == Kind::Tensor) return read(binding_.places[arg.index]);
+  if (arg.kind == Kind::Tensor) return read(context_.places[arg.index]);
   return cast(
-      param(binding_.first_scalar + arg.index, is_float(arg.dtype) ? DType::F64 : DType::I64),
+      param(context_.first_scalar + arg.index, is_float(arg.dtype) ? DType::F64 : DType::I64),
       arg.dtype);
 }
 
@@ -97,7 +97,7 @@ Value Args::indices(int i) const {
 
 const Shape& Args::shape(int i) const {
   static const Shape kScalar;
-  return args_[i].kind == Kind::Tensor ? binding_.places[args_[i].index].shape() : kScalar;
+  return args_[i].kind == Kind::Tensor ? context_.places[args_[i].index].shape() : kScalar;
 }
 
 DType Args::dtype(int i) const {
@@ -114,7 +114,7 @@ Value Args::scalar(int i, DType dtype) const {
 
 bool Args::equals(int i, double value) const {
   ensure(args_[i].bits_index >= 0, "the op does not watch its scalars");
-  return binding_.numbers[args_[i].bits_index] == std::bit_cast<int64_t>(value);
+  return context_.numbers[args_[i].bits_index] == std::bit_cast<int64_t>(value);
 }
 
 DType Args::promoted(int count) const {
@@ -173,17 +173,17 @@ Value Args::random_bits(const Shape& shape) const {
 
 void Args::write(int i, const Value& value) const {
   require(i, args_[i].kind == Kind::Tensor, "is not a tensor on the device");
-  const Place& place = binding_.places[args_[i].index];
-  binding_.written.push_back(place.node);
+  const Place& place = context_.places[args_[i].index];
+  context_.written.push_back(place.node);
   ops::write(place, value);
 }
 
 Place Args::result(const Shape& shape, DType dtype) const {
-  return binding_.destinations.empty() ? scratch(shape, dtype) : binding_.destinations[0];
+  return context_.destinations.empty() ? scratch(shape, dtype) : context_.destinations[0];
 }
 
 Int Args::length_from_scalars(int64_t length) const {
-  return binding_.destinations.empty() ? length : binding_.destinations[0].size(0);
+  return context_.destinations.empty() ? length : context_.destinations[0].size(0);
 }
 
 }  // namespace tarry::ops

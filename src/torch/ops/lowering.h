@@ -40,8 +40,9 @@ struct Arg {
 // Numbers of one class have the same sign, and fit the same dtypes.
 int range_class(double value);
 
-// What differs between finding a signature's results and compiling a record of it.
-struct Binding {
+// The arrays and numbers that a lowering runs on. They are concrete while a signature infers its
+// shapes, and symbolic while a record is compiled.
+struct LoweringContext {
   std::span<const Place> places;  // when compiling, those of new results follow the arguments'
   std::span<const Int> numbers;
   int64_t first_scalar = 0, seed_scalar = 0;
@@ -54,14 +55,14 @@ struct Binding {
 // Arguments are numbered as in the op's schema.
 class Args {
  public:
-  Args(const std::vector<Arg>& args, Binding& binding, int list = -1)
-      : args_(args), binding_(binding), list_(list) {}
+  Args(const std::vector<Arg>& args, LoweringContext& context, int list = -1)
+      : args_(args), context_(context), list_(list) {}
 
   int count() const { return static_cast<int>(args_.size()); }
   bool has(int i) const { return i < count() && args_[i].kind != Arg::Kind::None; }
   bool is_number(int i) const { return args_[i].kind == Arg::Kind::Number; }
   const Arg& operator[](int i) const { return args_[i]; }
-  Args list(int i) const { return {args_[i].items, binding_, position(i)}; }
+  Args list(int i) const { return {args_[i].items, context_, position(i)}; }
 
   // These decline unless the condition holds, and blame argument `i`. The reason reads on from the
   // argument's name, as in "is not 1". The second gives the argument's dtype as the reason.
@@ -90,11 +91,11 @@ class Args {
   bool equals(int i, double value) const;
   // The dtype that the first `count` arguments promote to.
   DType promoted(int count) const;
-  DType default_float() const { return binding_.default_float; }
+  DType default_float() const { return context_.default_float; }
 
   bool flag(int i) const { return args_[i].index != 0; }
   const std::string& text(int i) const { return args_[i].text; }
-  Int integer(int i) const { return binding_.numbers[args_[i].index]; }
+  Int integer(int i) const { return context_.numbers[args_[i].index]; }
   Shape integers(int i) const;
   // A list of `count` integers, or one that stands for them all.
   Shape integers(int i, int count) const;
@@ -105,8 +106,8 @@ class Args {
   Axes axes(int i, int rank) const;
 
   // The op's own random stream, and 64 bits from it for each element.
-  Value random_key() const { return param(binding_.seed_scalar, DType::I64); }
-  Value random_counter() const { return param(binding_.seed_scalar + 1, DType::I64); }
+  Value random_key() const { return param(context_.seed_scalar, DType::I64); }
+  Value random_counter() const { return param(context_.seed_scalar + 1, DType::I64); }
   Value random_bits(const Shape& shape) const;
 
   // Changes an argument that is not among the results.
@@ -114,7 +115,7 @@ class Args {
   // The memory of the first result, for a lowering that fills it piece by piece. That lowering
   // must return `read(place)`.
   Place result(const Shape& shape, DType dtype) const;
-  // The length of a result that depends on watched scalars, given what it is for these.
+  // Returns the length of a result that depends on watched scalars, given its value for the sample.
   Int length_from_scalars(int64_t length) const;
 
  private:
@@ -122,7 +123,7 @@ class Args {
   std::string describe_dtype(int i) const;
 
   const std::vector<Arg>& args_;
-  Binding& binding_;
+  LoweringContext& context_;
   int list_;  // the position of the list that these are the items of, or -1
 };
 
@@ -155,7 +156,7 @@ struct Traits {
   Layout layout = Layout::Contiguous;
   // Its formula or its shapes depend on the values of scalars, so these are part of its signature.
   bool watches_scalars = false;
-  // It reads an element only to write that same element, so an argument may be its own `out`.
+  // It reads an element only to compute that same element, so an argument may be its own `out`.
   bool in_step = false;
 };
 

@@ -43,8 +43,8 @@ struct Normalised {
 
 // The gradient of `x`, from that of its normalised form.
 Value input_gradient(X grad, X normalised, X inverse_deviation, const Axes& axes) {
-  const Value along_mean = mean(grad, axes), along_spread = mean(grad * normalised, axes);
-  return (grad - fma(normalised, along_spread, along_mean)) * inverse_deviation;
+  const Value along_mean = mean(grad, axes), along_variance = mean(grad * normalised, axes);
+  return (grad - fma(normalised, along_variance, along_mean)) * inverse_deviation;
 }
 
 int first_normalised_axis(const Shape& input, const Shape& normalised) {
@@ -193,7 +193,7 @@ Results batch_norm(const Args& a, int running, bool training, int momentum) {
   const Value epsilon = a.scalar(momentum + 1, c.x.dtype), weight = c.get(1), bias = c.get(2);
   Value centre, variance;
   if (training) {
-    // One pass for both moments. Measuring from one of the samples keeps them from cancelling.
+    // Both moments are found in one pass. Subtracting one of the samples first avoids cancellation.
     Value origin = c.x;
     for (int axis : c.others) origin = slice(origin, axis, 0, 1);
     const Value offsets = c.x - origin, wide = cast(offsets, DType::F64),

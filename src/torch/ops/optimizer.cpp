@@ -5,7 +5,7 @@
 namespace tarry::ops {
 namespace {
 
-// One parameter's share of an op whose arguments are (params, grads, states..., grad_scale,
+// The update of one parameter, by an op whose arguments are (params, grads, states..., grad_scale,
 // found_inf).
 class Update {
  public:

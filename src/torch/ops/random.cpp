@@ -42,7 +42,7 @@ Results uniform(const Args& a) {
   return where(x < to, x, from);
 }
 
-// By the Box-Muller transform, from the arguments (self, mean, std).
+// Draws by the Box-Muller transform. The arguments are (self, mean, std).
 Value gaussian(const Args& a) {
   const DType dtype = math_type(a.dtype(0));
   require(is_float(dtype) && a[2].sample() >= 0);

@@ -57,7 +57,8 @@ Results extreme_value(const Args& a) {
   return over.finish(extreme(kCombine, a.tensor(0), over.axes), a.dtype(0));
 }
 
-// The first position, counted over `axes`, at which `x` has the value `best`. NaN beats all.
+// The first position, counted over `axes`, at which `x` has the value `best`. A NaN counts as the
+// best.
 Value position_of(X best, X x, const Axes& axes) {
   Shape span(x.rank(), 1);
   for (int axis : axes) span[axis] = x.size(axis);
@@ -99,8 +100,8 @@ Results variance(const Args& a) {
           "there are no degrees of freedom");
   const Value freedom =
       count_of(x, over.axes) - (a.has(2) ? a.scalar(2, DType::F64) : constant(1, DType::F64));
-  const Value spread = sum(deviation * deviation, over.axes) / freedom;
-  Results results = over.finish(kRoot ? sqrt(spread) : spread, a.dtype(0));
+  const Value result = sum(deviation * deviation, over.axes) / freedom;
+  Results results = over.finish(kRoot ? sqrt(result) : result, a.dtype(0));
   if (kWithMean) results.push_back(over.finish(centre, a.dtype(0)));
   return results;
 }

@@ -7,7 +7,7 @@
 namespace tarry::ops {
 namespace {
 
-// Its arrays have one axis more than the image, in front, which is summed over.
+// A tap's arrays have an extra leading axis, which is summed over.
 struct Tap {
   Value position, weight = {}, counts = {};
 
@@ -20,7 +20,7 @@ struct Tap {
 // One of the resampled axes, and the op's arguments as the forward op numbers them.
 struct Line {
   const Args& a;
-  int shift;         // from there to this op's arguments
+  int shift;         // the offset from that numbering to this op's
   int number, axes;  // which of how many resampled axes it is
   int rank;
   Int input, output;

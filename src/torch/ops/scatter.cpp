@@ -1,11 +1,11 @@
-// Ops that write at indices. In place, they cost what they write.
+// Ops that write at indices. In place, their cost is that of the elements that they write.
 #include "ir/library/scan.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {
 namespace {
 
-// The result's memory, holding `self` for a start.
+// Returns the result's memory, initialised with `self`.
 Place copy_of_self(const Args& a) {
   const Place place = a.result(a.shape(0), a.dtype(0));
   write(place, a.tensor(0));

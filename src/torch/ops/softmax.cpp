@@ -5,7 +5,7 @@
 namespace tarry::ops {
 namespace {
 
-// The input less its maximum, and the axis.
+// The input minus its maximum along the axis.
 struct Shifted {
   explicit Shifted(const Args& a) : axes(a.axes(1, static_cast<int>(a.shape(0).size()))) {
     const Value x = widen(a.floats(0));

@@ -11,7 +11,7 @@
 namespace tarry::cpu {
 namespace {
 
-// Of queries, in whole tiles of the microkernel.
+// The number of queries in a block, which is a multiple of the microkernel's tile.
 constexpr int64_t kFloatBlock = 48, kPairBlock = 64;
 
 // One head of keys and values, and the heads of queries that share it.
@@ -44,7 +44,7 @@ class Head {
         n_(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes),
         causal_(causal),
         biased_(biased),
-        // The weights are then rounded to bfloat16 before they meet the values, as in eager.
+        // The weights are then rounded to bfloat16 before they multiply the values, as in eager.
         in_pairs_(inputs[ir::kQuery].dtype == ir::DType::BF16 && n_.queries > kFewRows &&
                   has_fast_pairs()),
         block_(in_pairs_ ? kPairBlock : kFloatBlock),
@@ -57,7 +57,7 @@ class Head {
         bias_(take(n_.row)),
         scale_(static_cast<float>(scalar<double>(ir::kScale))) {}
 
-  // `part` of `parts` takes every so-many-th block, as causal blocks differ in length.
+  // The parts take blocks in turn, because causal blocks differ in length.
   void forward(const View& output, const View& log_sums, int64_t part, int64_t parts) {
     const Matrix keys = packed(matrix(ir::kKey, shared_).transposed(), n_.features, n_.keys);
     const Matrix values = packed(matrix(ir::kValue, shared_), n_.keys, n_.value_features);
@@ -122,9 +122,9 @@ class Head {
  private:
   float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
 
-  void multiply(Product product) const {
-    product.in_pairs = in_pairs_;
-    cpu::multiply(product, workspace_);
+  void multiply(Gemm gemm) const {
+    gemm.in_pairs = in_pairs_;
+    cpu::multiply(gemm, workspace_);
   }
 
   // Rows of scores and packed keys are both padded, and whole vectors of columns are the fastest.

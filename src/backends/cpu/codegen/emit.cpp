@@ -1,6 +1,6 @@
 // Turns a kernel into loops. Each instruction runs as rarely as its operands allow: once, once per
 // row, or in a vector loop over the columns. A reduction ends a *stage*, and what uses its result
-// needs another loop over the row; values that cross stages wait in scratch rows.
+// needs another loop over the row; values that cross stages are kept in scratch rows.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -65,34 +65,34 @@ class Emitter {
     bool scattered = false;
   };
 
-  static size_t first_index(const Instruction& step) {
-    return step.op == Op::Gather ? 0 : step.op == Op::Update ? 1 : step.args.size();
+  static size_t first_index(const Instruction& inst) {
+    return inst.op == Op::Gather ? 0 : inst.op == Op::Update ? 1 : inst.args.size();
   }
   int count() const { return static_cast<int>(spec_.code.size()); }
-  Motion motion(const Instruction& step) const { return spec_.operands[step.operand].motion; }
+  Motion motion(const Instruction& inst) const { return spec_.operands[inst.operand].motion; }
   // The stage in whose column loop an instruction takes its arguments.
   int loop_stage(int i) const {
     return states_[i].stage - (spec_.code[i].op == Op::Reduce ? 1 : 0);
   }
-  bool is_repeatable(const Instruction& step) const {
-    return step.op == Op::Iota ||
-           (step.op == Op::Buffer && !spec_.operands[step.operand].overwritten);
+  bool is_repeatable(const Instruction& inst) const {
+    return inst.op == Op::Iota ||
+           (inst.op == Op::Buffer && !spec_.operands[inst.operand].overwritten);
   }
 
   void analyse() {
     for (int i = 0; i < count(); ++i) {
-      const Instruction& step = spec_.code[i];
+      const Instruction& inst = spec_.code[i];
       State& state = states_[i];
-      if (step.operand >= 0) state.level = static_cast<Level>(std::min(motion(step), Motion::Unit));
-      for (int arg : step.args) {
+      if (inst.operand >= 0) state.level = static_cast<Level>(std::min(motion(inst), Motion::Unit));
+      for (int arg : inst.args) {
         state.level = std::max(state.level, states_[arg].level);
         state.stage = std::max(state.stage, states_[arg].stage);
       }
-      if (step.op == Op::Reduce) state.level = Level::Row, ++state.stage;
-      if (step.op == Op::Update) {
-        state.level = step.args.size() > 1 ? Level::Column : std::max(state.level, Level::Row);
-        // Lanes that may hit one element must take turns.
-        if (step.args.size() > 1 && (motion(step) < Motion::Unit || has_varying_index(step)))
+      if (inst.op == Op::Reduce) state.level = Level::Row, ++state.stage;
+      if (inst.op == Op::Update) {
+        state.level = inst.args.size() > 1 ? Level::Column : std::max(state.level, Level::Row);
+        // A scatter whose lanes may write the same element cannot be vectorised.
+        if (inst.args.size() > 1 && (motion(inst) < Motion::Unit || has_varying_index(inst)))
           lanes_ = 1;
       }
       last_stage_ = std::max(last_stage_, state.stage);
@@ -101,22 +101,22 @@ class Emitter {
     // kernel overwrites stay in stage 0.
     std::vector<int> first_use(count(), last_stage_), last_use(count(), 0);
     for (int i = count(); i-- > 0;) {
-      const Instruction& step = spec_.code[i];
-      const bool movable = step.op != Op::Update && (step.op != Op::Buffer || is_repeatable(step));
+      const Instruction& inst = spec_.code[i];
+      const bool movable = inst.op != Op::Update && (inst.op != Op::Buffer || is_repeatable(inst));
       if (states_[i].level == Level::Column) {
         if (movable) states_[i].stage = first_use[i];
-        if (last_use[i] > states_[i].stage && !is_repeatable(step))
+        if (last_use[i] > states_[i].stage && !is_repeatable(inst))
           states_[i].scratch_row = scratch_rows_++;
       }
-      for (int arg : step.args) {
+      for (int arg : inst.args) {
         first_use[arg] = std::min(first_use[arg], loop_stage(i));
         last_use[arg] = std::max(last_use[arg], loop_stage(i));
       }
     }
   }
 
-  bool has_varying_index(const Instruction& step) const {
-    return std::any_of(step.args.begin() + first_index(step), step.args.end(),
+  bool has_varying_index(const Instruction& inst) const {
+    return std::any_of(inst.args.begin() + first_index(inst), inst.args.end(),
                        [&](int arg) { return states_[arg].level == Level::Column; });
   }
 
@@ -204,12 +204,12 @@ class Emitter {
     std::vector<Reg> accumulators;
     bool has_work = false;
     for (int i = 0; i < count(); ++i) {
-      const Instruction& step = spec_.code[i];
+      const Instruction& inst = spec_.code[i];
       if (loop_stage(i) != stage) continue;
-      has_work = has_work || states_[i].level == Level::Column || step.op == Op::Reduce;
-      if (step.op != Op::Reduce) continue;
+      has_work = has_work || states_[i].level == Level::Column || inst.op == Op::Reduce;
+      if (inst.op != Op::Reduce) continue;
       reductions.push_back(i);
-      accumulators.push_back(identity(step.combine, accumulator_type(step)));
+      accumulators.push_back(identity(inst.combine, accumulator_type(inst)));
     }
     if (!has_work) return;
     const Reg columns{&out_, "%columns"};
@@ -225,9 +225,9 @@ class Emitter {
           store(scratch(i), emit_cast(states_[i].value, kept_type(i)), {});
       });
       for (size_t k = 0; k < reductions.size(); ++k) {
-        const Instruction& step = spec_.code[reductions[k]];
+        const Instruction& inst = spec_.code[reductions[k]];
         const Reg sum =
-            emit_combine(step.combine, sums[k], emit_cast(argument(step.args[0]), sums[k].dtype));
+            emit_combine(inst.combine, sums[k], emit_cast(argument(inst.args[0]), sums[k].dtype));
         sums[k] = masked ? select(mask_, sum, sums[k]) : sum;
       }
     };
@@ -240,13 +240,13 @@ class Emitter {
                           [&](const Reg& column, auto& sums) { body(column, sums, true); });
     }
     for (size_t k = 0; k < reductions.size(); ++k) {
-      const Instruction& step = spec_.code[reductions[k]];
+      const Instruction& inst = spec_.code[reductions[k]];
       Reg sum = accumulators[k];
       for (int half = lanes_ / 2; half > 0; half /= 2) {
         sum =
-            emit_combine(step.combine, lanes_of(sum, sum, 0, half), lanes_of(sum, sum, half, half));
+            emit_combine(inst.combine, lanes_of(sum, sum, 0, half), lanes_of(sum, sum, half, half));
       }
-      states_[reductions[k]].value = emit_cast(sum, step.dtype);
+      states_[reductions[k]].value = emit_cast(sum, inst.dtype);
     }
   }
 
@@ -278,35 +278,35 @@ class Emitter {
   }
 
   Reg evaluate(int i) {
-    const Instruction& step = spec_.code[i];
-    switch (step.op) {
+    const Instruction& inst = spec_.code[i];
+    switch (inst.op) {
       case Op::Const:
-        if (!ir::is_float(step.dtype)) return out_.integer(step.bits, step.dtype);
-        return emit_cast(out_.real(std::bit_cast<double>(step.bits), ir::math_type(step.dtype)),
-                         step.dtype);
+        if (!ir::is_float(inst.dtype)) return out_.integer(inst.bits, inst.dtype);
+        return emit_cast(out_.real(std::bit_cast<double>(inst.bits), ir::math_type(inst.dtype)),
+                         inst.dtype);
       case Op::Iota: {
-        const Operand& operand = operands_[step.operand];
+        const Operand& operand = operands_[inst.operand];
         Reg start = out_.assign(DType::I64, 1, "ptrtoint ptr " + operand.row + " to i64");
-        if (motion(step) < Motion::Unit) return start;
-        if (motion(step) == Motion::Unit)
+        if (motion(inst) < Motion::Unit) return start;
+        if (motion(inst) == Motion::Unit)
           return splat(start + column_, width_) + out_.lane_numbers(width_);
         return splat(start + column_ * operand.column_stride, width_) + lane_offsets(operand);
       }
       case Op::Buffer:
-      case Op::Gather: return load(address(i), step.dtype, mask_);
+      case Op::Gather: return load(address(i), inst.dtype, mask_);
       case Op::Update: {
         const Address to = address(i);
-        const Reg value = argument(step.args[0]);
-        const bool assigns = step.combine == Combine::Assign;
-        store(to, assigns ? value : emit_combine(step.combine, load(to, step.dtype, mask_), value),
+        const Reg value = argument(inst.args[0]);
+        const bool assigns = inst.combine == Combine::Assign;
+        store(to, assigns ? value : emit_combine(inst.combine, load(to, inst.dtype, mask_), value),
               mask_);
         return {};
       }
       default: {
         std::vector<Reg> args;
-        args.reserve(step.args.size());
-        for (int arg : step.args) args.push_back(argument(arg));
-        return emit_elementwise(step.op, step.dtype, args);
+        args.reserve(inst.args.size());
+        for (int arg : inst.args) args.push_back(argument(arg));
+        return emit_elementwise(inst.op, inst.dtype, args);
       }
     }
   }
@@ -316,12 +316,12 @@ class Emitter {
   }
 
   Address address(int i) {
-    const Instruction& step = spec_.code[i];
-    const Operand& operand = operands_[step.operand];
+    const Instruction& inst = spec_.code[i];
+    const Operand& operand = operands_[inst.operand];
     std::string pointer = operand.row;
     Reg per_lane;
     for (size_t k = 0; k < states_[i].axes.size(); ++k) {
-      const int arg = step.args[first_index(step) + k];
+      const int arg = inst.args[first_index(inst) + k];
       const Reg index = states_[arg].level == Level::Column ? argument(arg) : states_[arg].value;
       const auto& [size, stride] = states_[i].axes[k];
       const Reg last = splat(size - out_.integer(1), index.lanes);
@@ -334,9 +334,9 @@ class Emitter {
         per_lane = per_lane.writer != nullptr ? per_lane + bytes : bytes;
       }
     }
-    if (motion(step) == Motion::Unit && per_lane.writer == nullptr)
-      return {element(pointer, step.dtype)};
-    if (motion(step) >= Motion::Unit) {
+    if (motion(inst) == Motion::Unit && per_lane.writer == nullptr)
+      return {element(pointer, inst.dtype)};
+    if (motion(inst) >= Motion::Unit) {
       pointer = offset(pointer, column_ * operand.column_stride);
       if (width_ > 1) {
         per_lane =
@@ -346,7 +346,7 @@ class Emitter {
     return per_lane.writer != nullptr ? Address{offset(pointer, per_lane), true} : Address{pointer};
   }
 
-  // A call of one of LLVM's masked loads and stores, which take the value before or after.
+  // Calls one of LLVM's masked loads or stores. A store takes its value first, and a load last.
   std::string masked(const char* verb, const Address& at, const Reg& data, const Reg& mask,
                      bool stores) {
     const std::string lanes = "v" + std::to_string(width_);
@@ -366,7 +366,7 @@ class Emitter {
   }
 
   Reg load(const Address& at, DType dtype, const Reg& mask) {
-    // Lanes past the end get ones, which no arithmetic is slow on.
+    // Lanes past the end are set to one, because no arithmetic is slow on that value.
     Reg stored = Reg{&out_, "", stored_type(dtype), width_}.like(ir::is_half(dtype) ? 0x3c00 : 1);
     stored.name = at.scattered || mask.writer != nullptr
                       ? masked(at.scattered ? "gather" : "load", at, stored, mask, false)

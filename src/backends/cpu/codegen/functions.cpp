@@ -1,5 +1,5 @@
-// Math functions. Those that models live on are inlined polynomials, within a few ulp in float32.
-// The rest call Sleef, where libtorch exports it, or else the C library, lane by lane.
+// Math functions. Those that are common in models are inlined polynomials, within a few ulp in
+// float32. The rest call Sleef, where libtorch exports it, or else the C library, lane by lane.
 #include <dlfcn.h>
 
 #include <limits>
@@ -64,7 +64,7 @@ Reg exp(const Reg& x) {
   // Masked scores are common, and computing their zeros through denormals is slow.
   const Reg vanishes = below(x, -103.98);
   const auto [n, fraction] = split_exponential(select(vanishes, x.like(0), at_most(x, 89)));
-  // Two factors, as 2^n alone may be out of range when the result is not.
+  // The scale is split in two factors, as 2^n alone may be out of range when the result is not.
   const Reg half = instruction("ashr", n, n.like(1));
   const Reg first = power_of_two(half);
   return select(vanishes, x.like(0), fma(fraction, first, first) * power_of_two(n - half));
@@ -117,7 +117,7 @@ Reg erf(const Reg& x) {
   return x.writer->intrinsic("copysign", {magnitude, x});
 }
 
-// Calls a function that takes `width` lanes, as often as it takes.
+// Calls a function that takes `width` lanes, once for each piece of the vector.
 Reg call_in_pieces(const std::string& function, int width, const std::vector<Reg>& args) {
   const Reg& first = args[0];
   if (first.lanes == width) return first.writer->call(function, args);

@@ -1,7 +1,7 @@
 // The loop IR: straight-line code for one element of a grid of rows and columns.
 //
 // A kernel knows no sizes and no rank. Whoever calls it walks any further axes, and divides the
-// grid between threads, so one kernel serves every layer and every shape with the same formula.
+// grid between threads, so one kernel serves every layer and every shape with the same expression.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@
 namespace tarry::cpu {
 
 struct KernelOperand {
-  // How it moves: not at all, only from row to row, to the next element, or by some stride.
+  // Its address is constant, or changes with the row, or advances by one element or by a stride.
   enum class Motion : uint8_t { Fixed, PerRow, Unit, Strided };
 
   ir::DType dtype;

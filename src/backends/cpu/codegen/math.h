@@ -12,7 +12,7 @@ Reg emit_combine(ir::Combine combine, const Reg& a, const Reg& b);
 // A function of the C library, on floats or doubles.
 Reg emit_function(ir::Op op, const std::vector<Reg>& args);
 
-// Between a register and the integer or float that memory holds.
+// These convert between a register and the integer or float that memory holds.
 ir::DType stored_type(ir::DType dtype);
 Reg from_stored(const Reg& stored, ir::DType dtype);
 Reg to_stored(const Reg& x);

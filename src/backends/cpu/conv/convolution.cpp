@@ -1,4 +1,4 @@
-// Convolutions as matrix products over patches.
+// Convolutions as implicit GEMMs over im2col patches.
 #include <algorithm>
 #include <utility>
 
@@ -10,11 +10,11 @@ namespace tarry::cpu {
 namespace {
 
 // The scratch memory of one thread.
-int64_t own_bytes(const Geometry& g) {
-  return winograd::pays(g) ? winograd::workspace_bytes(g) : workspace_bytes();
+int64_t thread_scratch_bytes(const ConvShape& g) {
+  return winograd::is_faster(g) ? winograd::workspace_bytes(g) : workspace_bytes();
 }
 
-bool uses_winograd(const Geometry& g, ir::DType images) {
+bool uses_winograd(const ConvShape& g, ir::DType images) {
   return winograd::is_chosen(g) && !(multiplies_in_pairs(images) && has_fast_pairs());
 }
 
@@ -25,12 +25,13 @@ class DenseStep : public ConvolutionStep {
 
  protected:
   // Each thread's workspace comes first, and then room for the rearranged weight.
-  static int64_t shared_scratch_bytes(const Geometry& g, int64_t channels, int64_t columns,
+  static int64_t shared_scratch_bytes(const ConvShape& g, int64_t channels, int64_t columns,
                                       int threads) {
     const int64_t depth = g.taps() * channels;
     const int64_t plain = Panels{depth, columns}.bytes() + Panels{depth, columns, true}.bytes();
-    return threads * own_bytes(g) +
-           (winograd::pays(g) ? std::max(plain, winograd::filter_bytes(channels, columns)) : plain);
+    return threads * thread_scratch_bytes(g) +
+           (winograd::is_faster(g) ? std::max(plain, winograd::filter_bytes(channels, columns))
+                                   : plain);
   }
 
   Matrix packed(const Context& context, const Filters& filters, bool paired) const {
@@ -38,53 +39,53 @@ class DenseStep : public ConvolutionStep {
     return panels.at(rearranged(context, filters, paired ? Form::Pairs : Form::Panels));
   }
 
-  // Gives the product its left operand, and runs it. Returns how many rows of B that has used.
-  static int64_t multiply_patches(const Context& context, const Patches& given, Product product) {
-    product.in_pairs = product.b.paired;
-    const bool as_pairs = product.in_pairs && lies_in_pairs(given);
+  // Runs the GEMM with the patches as A. Returns how many rows of B it has used.
+  static int64_t multiply_patches(const Context& context, const Patches& given, Gemm gemm) {
+    gemm.in_pairs = gemm.b.paired;
+    const bool as_pairs = gemm.in_pairs && is_stored_in_pairs(given);
     const Patches patches = as_pairs ? in_pairs(given) : given;
-    product.a = patches.matrix();
-    product.a.paired = as_pairs;
-    if (product.rows > 0)
-      multiply_all(1, [&](int64_t) { return product; }, context.threads, context.scratch);
-    return product.in_pairs ? product.depth / 2 : product.depth;
+    gemm.a = patches.matrix();
+    gemm.a.paired = as_pairs;
+    if (gemm.rows > 0)
+      multiply_all(1, [&](int64_t) { return gemm; }, context.threads, context.scratch);
+    return gemm.in_pairs ? gemm.depth / 2 : gemm.depth;
   }
 
-  // For a result that has one pixel for each point of the patches' grid.
+  // Computes a result that has one pixel for each point of the patches' grid.
   void convolve(const Context& context, const Patches& patches, const Filters& filters,
                 float* result) const {
-    const Geometry g = geometry(context.numbers);
+    const ConvShape g = shape(context.numbers);
     const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
-    Product product{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
-                    filters.columns,  filters.rows(),       false,  epilogue(context)};
+    Gemm gemm{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
+              filters.columns,  filters.rows(),       false,  epilogue(context)};
     if (uses_winograd(g, patches.dtype)) {
-      const float* spread = rearranged(context, filters, Form::Spread);
-      if (!winograd::is_masked(spread, filters.channels, filters.columns)) {
-        return winograd::convolve(product, patches, spread, context.threads, context.scratch,
-                                  own_bytes(g));
+      const float* transformed = rearranged(context, filters, Form::Winograd);
+      if (!winograd::is_masked(transformed, filters.channels, filters.columns)) {
+        return winograd::convolve(gemm, patches, transformed, context.threads, context.scratch,
+                                  thread_scratch_bytes(g));
       }
     }
-    product.b = packed(context, filters, multiplies_in_pairs(patches.dtype));
-    multiply_patches(context, patches, std::move(product));
+    gemm.b = packed(context, filters, multiplies_in_pairs(patches.dtype));
+    multiply_patches(context, patches, std::move(gemm));
   }
 
  private:
-  enum class Form : uint8_t { Panels, Pairs, Spread };
+  enum class Form : uint8_t { Panels, Pairs, Winograd };
 
-  // Into the scratch memory, unless it is kept from run to run.
+  // Rearranges the filters into scratch memory, unless a copy is cached between runs.
   const float* rearranged(const Context& context, const Filters& filters, Form form) const {
-    const bool spread = form == Form::Spread;
+    const bool transformed = form == Form::Winograd;
     const Panels floats{filters.rows(), filters.columns},
         panels{filters.rows(), filters.columns, form == Form::Pairs};
     auto* const scratch = reinterpret_cast<float*>(
-        context.scratch + context.threads * own_bytes(geometry(context.numbers)));
+        context.scratch + context.threads * thread_scratch_bytes(shape(context.numbers)));
     const auto make = [&](float* to) {
-      if (spread) return winograd::spread(filters, to, context.threads);
+      if (transformed) return winograd::transform_filters(filters, to, context.threads);
       filters.pack(panels.paired ? scratch : to, context.threads);
       if (panels.paired) pair_panels(panels, scratch, to, context.threads);
     };
     const View& weight = filters.weight;
-    // Half weights stay as small as they are.
+    // A float copy of a half weight would be twice its size, so it is not cached.
     if (constant_weight_ >= 0 && (weight.dtype == ir::DType::F32 || panels.paired)) {
       runtime::Buffer& buffer = *context.trace.slots[constant_weight_].buffer;
       Words key = {weight.data - buffer.memory.data(), static_cast<int64_t>(weight.dtype),
@@ -92,7 +93,7 @@ class DenseStep : public ConvolutionStep {
       key.insert(key.end(), weight.sizes, weight.strides + 4);
       key.insert(key.end(), filters.order.begin(), filters.order.end());
       const int64_t bytes =
-          spread ? winograd::filter_bytes(filters.channels, filters.columns) : panels.bytes();
+          transformed ? winograd::filter_bytes(filters.channels, filters.columns) : panels.bytes();
       if (const float* kept = packed_weights(buffer, key, bytes, make)) return kept;
     }
     float* const to = panels.paired ? scratch + floats.bytes() / 4 : scratch;
@@ -108,12 +109,12 @@ class Forward : public DenseStep {
   using DenseStep::DenseStep;
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    const Geometry g = geometry(numbers);
+    const ConvShape g = shape(numbers);
     return shared_scratch_bytes(g, g.in_channels, g.out_channels, threads);
   }
 
   void run(const Context& context) const override {
-    const Geometry g = geometry(context.numbers);
+    const ConvShape g = shape(context.numbers);
     convolve(context, g.patches(input_.view(context)), {weight_.view(context), 0, g.all_taps()},
              output_.view(context).floats());
   }
@@ -124,14 +125,14 @@ class InputGradient : public DenseStep {
   using DenseStep::DenseStep;
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    const Geometry g = geometry(numbers);
+    const ConvShape g = shape(numbers);
     const int64_t phase =
         g.batch * ceil_div(g.height, g.stride_y) * ceil_div(g.width, g.stride_x) * g.in_channels;
     return phase_offset(g, threads) + (g.stride_y * g.stride_x > 1 ? 4 * phase : 0);
   }
 
   void run(const Context& context) const override {
-    const Geometry g = geometry(context.numbers);
+    const ConvShape g = shape(context.numbers);
     std::vector<int64_t> order;
     const std::vector<Patches> phases = g.phases(output_.view(context), order);
     const Filters filters(weight_.view(context), 1, std::move(order));
@@ -141,33 +142,34 @@ class InputGradient : public DenseStep {
     // A phase must not start in the middle of a pair.
     Matrix weight =
         packed(context, filters, multiplies_in_pairs(phases[0].dtype) && g.out_channels % 2 == 0);
-    auto* const apart =
+    auto* const phase_result =
         reinterpret_cast<float*>(context.scratch + phase_offset(g, context.threads));
     for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
       const Patches& patches = phases[phase];
       const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
       const int64_t depth = std::ssize(patches.taps) * g.out_channels;
-      Product product{patches.matrix(), weight, apart, g.in_channels, pixels, g.in_channels, depth};
-      product.epilogue.run = [&](Range rows, Range columns) {
+      Gemm gemm{patches.matrix(), weight,        phase_result, g.in_channels,
+                pixels,           g.in_channels, depth};
+      gemm.epilogue.run = [&](Range rows, Range columns) {
         for (int64_t row = rows.begin; row < rows.end; ++row) {
           float* to = result + g.input_pixel(phase, patches, row) * g.in_channels + columns.begin;
           if (depth == 0) {
             std::fill_n(to, columns.size(), 0.0F);
           } else {
-            std::copy_n(apart + row * g.in_channels + columns.begin, columns.size(), to);
+            std::copy_n(phase_result + row * g.in_channels + columns.begin, columns.size(), to);
           }
         }
       };
       if (depth == 0) {
-        product.epilogue({0, pixels}, {0, g.in_channels});
+        gemm.epilogue({0, pixels}, {0, g.in_channels});
       } else {
-        weight = weight.from(multiply_patches(context, patches, std::move(product)), 0);
+        weight = weight.from(multiply_patches(context, patches, std::move(gemm)), 0);
       }
     }
   }
 
  private:
-  static int64_t phase_offset(const Geometry& g, int threads) {
+  static int64_t phase_offset(const ConvShape& g, int threads) {
     return shared_scratch_bytes(g, g.out_channels, g.in_channels, threads);
   }
 };
@@ -177,37 +179,38 @@ class WeightGradient : public ConvolutionStep {
   using ConvolutionStep::ConvolutionStep;
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    const Geometry g = geometry(numbers);
-    return threads * own_bytes(g) + 4 * parts(g, threads) * g.out_channels * g.patch();
+    const ConvShape g = shape(numbers);
+    return threads * thread_scratch_bytes(g) + 4 * parts(g, threads) * g.out_channels * g.patch();
   }
 
   void run(const Context& context) const override {
-    const Geometry g = geometry(context.numbers);
+    const ConvShape g = shape(context.numbers);
     const Patches patches = g.patches(input_.view(context));
     const View grad = output_.view(context);
     const Matrix left{{grad.data, grad.dtype, 1, g.out_channels}};
-    auto* sums = reinterpret_cast<float*>(context.scratch + context.threads * own_bytes(g));
+    auto* sums =
+        reinterpret_cast<float*>(context.scratch + context.threads * thread_scratch_bytes(g));
     const int64_t count = parts(g, context.threads), size = g.out_channels * g.patch();
-    const auto product = [&](int64_t part) {
+    const auto gemm = [&](int64_t part) {
       const Range pixels = share_of(g.out_pixels(), count, part);
-      return Product{left.from(0, pixels.begin),
-                     patches.matrix().from(pixels.begin, 0),
-                     sums + part * size,
-                     g.patch(),
-                     g.out_channels,
-                     g.patch(),
-                     pixels.size(),
-                     false,
-                     {},
-                     multiplies_in_pairs(grad.dtype)};
+      return Gemm{left.from(0, pixels.begin),
+                  patches.matrix().from(pixels.begin, 0),
+                  sums + part * size,
+                  g.patch(),
+                  g.out_channels,
+                  g.patch(),
+                  pixels.size(),
+                  false,
+                  {},
+                  multiplies_in_pairs(grad.dtype)};
     };
     if (!uses_winograd(g, grad.dtype) ||
         !winograd::weight_gradient(patches, grad, sums, count, context.threads, context.scratch,
-                                   own_bytes(g))) {
-      multiply_all(count, product, context.threads, context.scratch);
+                                   thread_scratch_bytes(g))) {
+      multiply_all(count, gemm, context.threads, context.scratch);
     }
 
-    // The product has the taps outside the channels, and the weight has them inside.
+    // The GEMM gives [tap, channel] for each filter, and the weight needs [channel, tap].
     float* const result = weight_.view(context).floats();
     parallel_for(context.threads, size < 16384 ? 1 : context.threads, [&](int64_t task, int) {
       const Range channels = share_of(g.out_channels, context.threads, task);
@@ -227,8 +230,8 @@ class WeightGradient : public ConvolutionStep {
   }
 
  private:
-  // A small weight over many pixels is best divided by the pixels.
-  static int64_t parts(const Geometry& g, int threads) {
+  // For a small weight and many pixels, the threads split K, which counts pixels.
+  static int64_t parts(const ConvShape& g, int threads) {
     return g.out_pixels() >= 4 * threads * g.out_channels ? threads : 1;
   }
 };

@@ -15,7 +15,7 @@ Patches patches_of(const View& images) {
 
 }  // namespace
 
-Patches Geometry::patches(const View& input) const {
+Patches ConvShape::patches(const View& input) const {
   Patches patches = patches_of(input);
   patches.grid_height = out_height;
   patches.grid_width = out_width;
@@ -25,7 +25,7 @@ Patches Geometry::patches(const View& input) const {
   return patches;
 }
 
-std::vector<Patches> Geometry::phases(const View& grad, std::vector<int64_t>& order) const {
+std::vector<Patches> ConvShape::phases(const View& grad, std::vector<int64_t>& order) const {
   std::vector<Patches> phases(stride_y * stride_x, patches_of(grad));
   for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
     const int64_t y = phase / stride_x, x = phase % stride_x;
@@ -41,7 +41,7 @@ std::vector<Patches> Geometry::phases(const View& grad, std::vector<int64_t>& or
   return phases;
 }
 
-int64_t Geometry::input_pixel(int64_t phase, const Patches& patches, int64_t point) const {
+int64_t ConvShape::input_pixel(int64_t phase, const Patches& patches, int64_t point) const {
   const int64_t line = point / patches.grid_width;
   const int64_t y = line % patches.grid_height * stride_y + phase / stride_x;
   const int64_t x = point % patches.grid_width * stride_x + phase % stride_x;
@@ -72,7 +72,7 @@ std::string ConvolutionStep::describe(const int64_t* numbers) const {
          describe_epilogue(numbers);
 }
 
-Geometry ConvolutionStep::geometry(const int64_t* numbers) const {
+ConvShape ConvolutionStep::shape(const int64_t* numbers) const {
   const int64_t *in = input_.sizes(numbers), *out = output_.sizes(numbers);
   const int64_t* weight = weight_.sizes(numbers);
   return {.batch = in[0],

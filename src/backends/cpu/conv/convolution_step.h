@@ -10,7 +10,7 @@
 
 namespace tarry::cpu {
 
-struct Geometry {
+struct ConvShape {
   int64_t batch, height, width, in_channels, out_height, out_width, out_channels;
   int64_t kernel_height, kernel_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x;
 
@@ -26,13 +26,13 @@ struct Geometry {
     return {i / kernel_width * dilation_y - pad_y, i % kernel_width * dilation_x - pad_x};
   }
 
-  // What each output pixel sees of the input.
+  // Returns the im2col matrix of the input.
   Patches patches(const View& input) const;
   // With a stride, the input's pixels fall into *phases* by their remainders, and each tap reaches
   // one phase. So the input's gradient is, phase by phase, a convolution of the output's with some
   // of the taps. `order` gets their numbers.
   std::vector<Patches> phases(const View& grad, std::vector<int64_t>& order) const;
-  // The number of the input pixel that a point of a phase stands for.
+  // Returns the index of the input pixel that belongs to a point of a phase.
   int64_t input_pixel(int64_t phase, const Patches& patches, int64_t point) const;
 };
 
@@ -40,13 +40,13 @@ inline int64_t tap_stride(const View& weight) {
   return weight.strides[weight.sizes[3] > 1 ? 3 : 2];
 }
 
-class ConvolutionStep : public ProductStep {
+class ConvolutionStep : public GemmStep {
  public:
   explicit ConvolutionStep(const LibraryCall& call);
   std::string describe(const int64_t* numbers) const override;
 
  protected:
-  Geometry geometry(const int64_t* numbers) const;
+  ConvShape shape(const int64_t* numbers) const;
 
   ir::Op op_;
   Array input_, output_, weight_;  // or their gradients; one of the three is the result

@@ -53,11 +53,11 @@ class DepthwiseStep : public ConvolutionStep {
   using ConvolutionStep::ConvolutionStep;
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    return 4 * round_up(geometry(numbers).patch(), 32) * kTasksPerThread * threads;
+    return 4 * round_up(shape(numbers).patch(), 32) * kTasksPerThread * threads;
   }
 
   void run(const Context& context) const override {
-    const Geometry g = geometry(context.numbers);
+    const ConvShape g = shape(context.numbers);
     const int64_t tasks =
         g.out_pixels() * g.patch() < 100'000 ? 1 : kTasksPerThread * context.threads;
     auto* by_tap = reinterpret_cast<float*>(context.scratch);
@@ -91,8 +91,8 @@ class DepthwiseStep : public ConvolutionStep {
  private:
   static constexpr int64_t kTasksPerThread = 4;
 
-  void weight_gradient(const Context& context, const Geometry& g, const std::vector<int64_t>& order,
-                       int64_t tasks) const {
+  void weight_gradient(const Context& context, const ConvShape& g,
+                       const std::vector<int64_t>& order, int64_t tasks) const {
     const Patches patches = g.patches(input_.view(context));
     const int64_t size = round_up(g.patch(), 32), channels = g.in_channels;
     auto* const sums = reinterpret_cast<float*>(context.scratch);

@@ -1,4 +1,4 @@
-// A convolution's weight as the right operand of a product with patches.
+// A convolution's weight as the B of a GEMM with patches.
 #pragma once
 
 #include "backends/cpu/conv/convolution_step.h"
@@ -15,7 +15,7 @@ class Filters : public Source {
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
   void pack(float* panels, int threads) const;
 
-  // Goes through the weight as it lies, on several threads. `visit` gets the columns of one panel
+  // Reads the weight in memory order, on several threads. `visit` gets the columns of one panel
   // for one channel: a row of a panel's width for each of `taps`, in the weight's own order.
   using Visit = std::function<void(int64_t channel, Range taps, Range columns, const float* rows)>;
   void for_each_channel(int threads, const Visit& visit) const;

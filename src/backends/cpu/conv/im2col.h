@@ -1,4 +1,4 @@
-// The patches of channels-last images, as a matrix that is never stored whole.
+// The im2col matrix of channels-last images. It is copied block by block, and never stored whole.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ class Patches : public Source {
   };
 
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
-  // Plain strides, if the patches are just the pixels.
+  // Returns a strided matrix if the patches are just the pixels, and otherwise this source.
   Matrix matrix() const;
 
   const char* images = nullptr;

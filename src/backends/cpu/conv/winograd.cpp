@@ -9,10 +9,10 @@ namespace tarry::cpu::winograd {
 namespace {
 
 constexpr int kPoints = 16;
-// Random weights, and those that were stored in float16, are zero far more seldom than this. One
-// tap of one filter is zero more often, up to 7,000 filters.
+// Random weights, even those that were stored in float16, have far fewer zeros than one in this
+// many. Masking one tap of one filter gives more, in a layer of up to 7,000 filters.
 constexpr int64_t kWeightsPerChanceZero = 1 << 16;
-// Tiles and channels that are worked on together, for the sake of the L2 cache.
+// This many tiles and channels are processed together, so that they fit in the L2 cache.
 constexpr int64_t kMostTiles = 60, kGroup = kWidestPanel, kWideGroup = 2 * kGroup;
 
 // One matrix for each point of the basis. The gaps keep them from sharing the cache's sets.
@@ -37,7 +37,7 @@ int64_t padded(int64_t channels) { return round_up(channels, 32) + 16; }
 
 // The squares of channels-last images that belong to the 2x2 tiles of a grid.
 struct Tiles {
-  // Those that the tiles see of the input.
+  // These are the 4x4 squares that the tiles read of the input.
   explicit Tiles(const Patches& p) : Tiles(p, p.images, p.dtype, p.height, p.width, p.channels) {
     side = 4, origin = p.taps.front();
     if (p.taps.back().y < origin.y) origin = p.taps.back();
@@ -66,8 +66,8 @@ struct Tiles {
     }
   }
 
-  void spread(Simd::ChangeOfBasis change, Range tiles, Range some, float* zeros,
-              const Planes& to) const {
+  void transform(Simd::Transform change, Range tiles, Range some, float* zeros,
+                 const Planes& to) const {
     Square square{.channels = some.size(), .dtype = dtype};
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       point_to(tile, some.begin, zeros, square.from);
@@ -85,7 +85,7 @@ struct Tiles {
   Patches::Tap origin = {0, 0};
 };
 
-// In as few blocks as there can be, of sizes that are alike.
+// Splits the range into as few blocks as possible, of nearly equal sizes.
 template <typename Body>
 void for_even_blocks(Range range, int64_t most, const Body& body) {
   const int64_t blocks = ceil_div(range.size(), most);
@@ -96,45 +96,45 @@ void for_even_blocks(Range range, int64_t most, const Body& body) {
 }
 
 // The planes of the filters for the panel that starts at `column`.
-Planes filter_planes(const float* spread, int64_t channels, int64_t column) {
+Planes filter_planes(const float* transformed, int64_t channels, int64_t column) {
   const int64_t width = simd().panel_width;
-  return {const_cast<float*>(spread) + column / width * Planes::floats(channels, width), channels,
-          width};
+  return {const_cast<float*>(transformed) + column / width * Planes::floats(channels, width),
+          channels, width};
 }
 
-// Spread filters end in a gap, whose last float says whether they are masked.
+// Transformed filters end in a gap, whose last float says whether they are masked.
 int64_t mask_flag_at(int64_t channels, int64_t columns) {
   return filter_bytes(channels, columns) / 4 - 1;
 }
 
-// False if some result is not finite.
-bool convolve_tiles(const Tiles& input, const Tiles& output, const float* spread, Range tiles,
+// Returns false if some result is not finite.
+bool convolve_tiles(const Tiles& input, const Tiles& output, const float* transformed, Range tiles,
                     Range columns, float* workspace) {
   const int64_t channels = input.channels, width = simd().panel_width;
   float* const zeros = workspace;
-  float* const unwanted = zeros + padded(channels);
-  const Planes in(unwanted + kGroup, kMostTiles, padded(channels)),
+  float* const discarded = zeros + padded(channels);
+  const Planes in(discarded + kGroup, kMostTiles, padded(channels)),
       out(in.end(), kMostTiles, kGroup);
   std::fill_n(zeros, channels, 0.0F);
   bool finite = true;
   for_even_blocks(tiles, kMostTiles, [&](Range block) {
-    input.spread(simd().spread_input, block, {0, channels}, zeros, in);
+    input.transform(simd().transform_input, block, {0, channels}, zeros, in);
     for_blocks(columns, kGroup, [&](Range group) {
       for_blocks(group, width, [&](Range panel) {
-        const Planes filters = filter_planes(spread, channels, panel.begin);
+        const Planes filters = filter_planes(transformed, channels, panel.begin);
         for (int point = 0; point < kPoints; ++point) {
           simd().floats.multiply({block.size(), panel.size(), channels, in.at(point), in.ld,
                                   filters.at(point), width,
                                   out.at(point, 0, panel.begin - group.begin), out.ld, false,
-                                  evenly(simd().floats, filters.at(point + 1), 4 * filters.size,
-                                         block.size(), channels)});
+                                  prefetch_evenly(simd().floats, filters.at(point + 1),
+                                                  4 * filters.size, block.size(), channels)});
         }
       });
       Square square{.channels = group.size()};
       for (int64_t tile = block.begin; tile < block.end; ++tile) {
         out.point_to(tile - block.begin, square.from);
-        output.point_to(tile, group.begin, unwanted, square.to);
-        finite = simd().fold_output(square) && finite;
+        output.point_to(tile, group.begin, discarded, square.to);
+        finite = simd().transform_output(square) && finite;
       }
     });
   });
@@ -146,20 +146,20 @@ bool add_up_tiles(const Tiles& input, const Tiles& grad, Range tiles, Range filt
                   float* sums, char* workspace) {
   const int64_t width = simd().panel_width;
   auto* const zeros = reinterpret_cast<float*>(workspace);
-  float* const turned = zeros + kWideGroup;
-  const Planes in(turned + kGroup * padded(kMostTiles), kMostTiles, padded(channels.size()));
+  float* const transposed = zeros + kWideGroup;
+  const Planes in(transposed + kGroup * padded(kMostTiles), kMostTiles, padded(channels.size()));
   const Planes out(in.end(), kMostTiles, kGroup),
       total(out.end(), kGroup, round_up(channels.size(), 16));
   std::fill_n(zeros, kWideGroup, 0.0F);
   if (tiles.size() == 0) std::fill(total.data, total.end(), 0.0F);
   for_even_blocks(tiles, kMostTiles, [&](Range block) {
-    input.spread(simd().spread_input, block, channels, zeros, in);
-    grad.spread(simd().spread_output_gradient, block, filters, zeros, out);
+    input.transform(simd().transform_input, block, channels, zeros, in);
+    grad.transform(simd().transform_output_gradient, block, filters, zeros, out);
     for (int point = 0; point < kPoints; ++point) {
       Matrix::of(out.at(point), 1, out.ld)
-          .copy({0, filters.size()}, {0, block.size()}, turned, padded(kMostTiles), true);
+          .copy({0, filters.size()}, {0, block.size()}, transposed, padded(kMostTiles), true);
       for_blocks({0, channels.size()}, width, [&](Range panel) {
-        simd().floats.multiply({filters.size(), panel.size(), block.size(), turned,
+        simd().floats.multiply({filters.size(), panel.size(), block.size(), transposed,
                                 padded(kMostTiles), in.at(point, 0, panel.begin), in.ld,
                                 total.at(point, 0, panel.begin), total.ld,
                                 block.begin > tiles.begin});
@@ -172,27 +172,27 @@ bool add_up_tiles(const Tiles& input, const Tiles& grad, Range tiles, Range filt
     total.point_to(filter - filters.begin, square.from);
     for (int tap = 0; tap < 9; ++tap)
       square.to[tap] = sums + (filter * 9 + tap) * input.channels + channels.begin;
-    finite = simd().fold_filter_gradient(square) && finite;
+    finite = simd().transform_filter_gradient(square) && finite;
   }
   return finite;
 }
 
 }  // namespace
 
-bool pays(const Geometry& g) {
+bool is_faster(const ConvShape& g) {
   if (g.kernel_height != 3 || g.kernel_width != 3 || g.stride_y * g.stride_x != 1 ||
       g.dilation_y * g.dilation_x != 1) {
     return false;
   }
-  // In multiplications for each pair of channels. Spreading the weight costs as much as ten tiles.
+  // Costs count multiplications for each pair of channels. Transforming the weight costs ten tiles.
   const double tiles = g.batch * ceil_div(g.out_height, 2) * ceil_div(g.out_width, 2);
-  const double changes_of_basis = 12.0 / g.in_channels + 12.0 / g.out_channels;
-  return kPoints * (tiles * (1 + changes_of_basis) + 10) < 9.0 * g.out_pixels();
+  const double transforms = 12.0 / g.in_channels + 12.0 / g.out_channels;
+  return kPoints * (tiles * (1 + transforms) + 10) < 9.0 * g.out_pixels();
 }
 
-bool is_chosen(const Geometry& g) { return pays(g) && settings().winograd.number() != 0; }
+bool is_chosen(const ConvShape& g) { return is_faster(g) && settings().winograd.number() != 0; }
 
-int64_t workspace_bytes(const Geometry& g) {
+int64_t workspace_bytes(const ConvShape& g) {
   const int64_t ld = padded(std::max({g.in_channels, g.out_channels, kWideGroup}));
   const int64_t floats = ld + kGroup * padded(kMostTiles) + Planes::floats(kMostTiles, ld) +
                          Planes::floats(kMostTiles, kGroup) + Planes::floats(kGroup, kWideGroup);
@@ -203,7 +203,7 @@ int64_t filter_bytes(int64_t channels, int64_t columns) {
   return 4 * ceil_div(columns, simd().panel_width) * Planes::floats(channels, simd().panel_width);
 }
 
-void spread(const Filters& filters, float* to, int threads) {
+void transform_filters(const Filters& filters, float* to, int threads) {
   // The input's gradient meets the taps in reverse.
   const bool reversed = filters.column_axis == 1;
   std::atomic<int64_t> zeros = 0;
@@ -217,38 +217,39 @@ void spread(const Filters& filters, float* to, int threads) {
     }
     if (found > 0) zeros += found;
     filter_planes(to, filters.channels, panel.begin).point_to(channel, square.to);
-    simd().spread_filter(square);
+    simd().transform_filter(square);
   });
   const bool masked = zeros > filters.rows() * filters.columns / kWeightsPerChanceZero;
   to[mask_flag_at(filters.channels, filters.columns)] = masked ? 1 : 0;
 }
 
-bool is_masked(const float* spread, int64_t channels, int64_t columns) {
-  return spread[mask_flag_at(channels, columns)] != 0;
+bool is_masked(const float* transformed, int64_t channels, int64_t columns) {
+  return transformed[mask_flag_at(channels, columns)] != 0;
 }
 
-void convolve(const Product& product, const Patches& patches, const float* spread, int threads,
+void convolve(const Gemm& gemm, const Patches& patches, const float* transformed, int threads,
               char* workspaces, int64_t workspace_bytes) {
   const Tiles input(patches);
-  const Tiles output(patches, product.c, ir::DType::F32, patches.grid_height, patches.grid_width,
-                     product.columns);
-  // Tasks take whole lines of tiles, so that their pixels are one range of the product's rows.
-  const int64_t lines = product.rows / (output.height * output.width) * output.down;
+  const Tiles output(patches, gemm.c, ir::DType::F32, patches.grid_height, patches.grid_width,
+                     gemm.columns);
+  // Tasks take whole lines of tiles, so that their pixels are one range of the GEMM's rows.
+  const int64_t lines = gemm.rows / (output.height * output.width) * output.down;
   const int64_t down = ceil_div(lines, std::max<int64_t>(kMostTiles / output.across, 1));
   const int64_t across = down >= 4 * threads
                              ? 1
                              : std::min<int64_t>(threads / std::gcd<int64_t>(down, threads),
-                                                 ceil_div(product.columns, kGroup));
+                                                 ceil_div(gemm.columns, kGroup));
   parallel_for(down * across, threads, [&](int64_t task, int thread) {
     const Range own = share_of(lines, down, task % down);
-    const Range columns = share_of(product.columns, across, task / down, kGroup);
+    const Range columns = share_of(gemm.columns, across, task / down, kGroup);
     const Range rows{output.pixel_of(own.begin), output.pixel_of(own.end)};
     char* const workspace = workspaces + thread * workspace_bytes;
-    if (!convolve_tiles(input, output, spread, {own.begin * output.across, own.end * output.across},
-                        columns, reinterpret_cast<float*>(workspace))) {
-      multiply_part(product, rows, columns, workspace);
+    if (!convolve_tiles(input, output, transformed,
+                        {own.begin * output.across, own.end * output.across}, columns,
+                        reinterpret_cast<float*>(workspace))) {
+      multiply_part(gemm, rows, columns, workspace);
     } else {
-      product.epilogue(rows, columns);
+      gemm.epilogue(rows, columns);
     }
   });
 }

@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kMostMembers = 512;
 
-// As the pieces of a concatenation are.
+// Whether the later step writes past the earlier one in the same buffer, as in a concatenation.
 bool follows(const LoopStep& later, const LoopStep& earlier) {
   return later.only_store && earlier.only_store &&
          later.only_store->storage == earlier.only_store->storage &&

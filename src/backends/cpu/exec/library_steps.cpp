@@ -115,21 +115,21 @@ const LibraryEntry& entry_of(const ir::Node& node) {
 
 }  // namespace
 
-void ProductStep::attach(std::unique_ptr<LoopStep> epilogue) {
+void GemmStep::attach(std::unique_ptr<LoopStep> epilogue) {
   absorb(*epilogue);
   epilogue_ = std::move(epilogue);
   matrix.reset();
 }
 
-void ProductStep::keep_result_private() {
+void GemmStep::keep_result_private() {
   consumes_result_ = epilogue_ && std::ranges::count(epilogue_->writes, writes[0]) == 0;
 }
 
-Epilogue ProductStep::epilogue(const Context& context) const {
+Epilogue GemmStep::epilogue(const Context& context) const {
   if (!epilogue_) return {};
   Epilogue result{
       [this, &context](Range rows, Range columns) { epilogue_->run_tile(context, rows, columns); },
-      epilogue_->whole_matrix(context, writes[0])};
+      epilogue_->operand_like_result(context, writes[0])};
   if (consumes_result_) {
     result.consume = [this, &context](Range rows, Range columns, float* block, int64_t ld) {
       const LoopStep::Substitute substitute{writes[0], block, ld};
@@ -139,7 +139,7 @@ Epilogue ProductStep::epilogue(const Context& context) const {
   return result;
 }
 
-std::string ProductStep::describe_epilogue(const int64_t* numbers) const {
+std::string GemmStep::describe_epilogue(const int64_t* numbers) const {
   return epilogue_ ? ", then " + epilogue_->describe(numbers) : "";
 }
 

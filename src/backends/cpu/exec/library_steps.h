@@ -27,8 +27,9 @@ struct LibraryCall {
   }
 };
 
-// A step whose result is a matrix of floats, on each block of which a kernel can run at once.
-class ProductStep : public Step {
+// A step whose result is a matrix of floats. An epilogue can run on each block while it is in
+// cache.
+class GemmStep : public Step {
  public:
   void attach(std::unique_ptr<LoopStep> epilogue);
   // Says that the result is a temporary that no other step uses, so that it need not be stored.

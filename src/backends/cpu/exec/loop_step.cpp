@@ -16,14 +16,14 @@ using Motion = KernelOperand::Motion;
 
 constexpr int64_t kColumnUnit = 64;
 
-int cost_of(const Instruction& step) {
-  if (step.operand >= 0) return 3;
-  if (step.op == Op::Philox) return 60;
-  return kind_of(step.op) == ir::OpKind::Function || step.op == Op::Div || step.op == Op::Pow ? 12
+int cost_of(const Instruction& inst) {
+  if (inst.operand >= 0) return 3;
+  if (inst.op == Op::Philox) return 60;
+  return kind_of(inst.op) == ir::OpKind::Function || inst.op == Op::Div || inst.op == Op::Pow ? 12
                                                                                               : 1;
 }
 
-// Element numbers pose as addresses, and C++ has no arithmetic on a null pointer.
+// An Iota is passed as an offset from null, and C++ forbids arithmetic on a null pointer.
 char* advanced(char* pointer, int64_t bytes) {
   return std::bit_cast<char*>(std::bit_cast<uintptr_t>(pointer) + bytes);
 }
@@ -48,16 +48,16 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
              "a nest is too large");
   updates = nest.updates;
   records = nest.records;
-  for (const Instruction& step : nest.code) {
-    cost_ += cost_of(step);
-    const ir::OpKind kind = kind_of(step.op);
+  for (const Instruction& inst : nest.code) {
+    cost_ += cost_of(inst);
+    const ir::OpKind kind = kind_of(inst.op);
     if (kind != ir::OpKind::Source && kind != ir::OpKind::Version)
-      formula_ += " " + std::string(ir::name_of(step.op));
-    if (step.operand < 0) continue;
-    (step.op == Op::Update ? writes : reads).push_back(nest.operands[step.operand].storage);
-    if (step.op == Op::Update && step.args.size() > 1) scattered_ = step.operand;
+      op_names_ += " " + std::string(ir::name_of(inst.op));
+    if (inst.operand < 0) continue;
+    (inst.op == Op::Update ? writes : reads).push_back(nest.operands[inst.operand].storage);
+    if (inst.op == Op::Update && inst.args.size() > 1) scattered_ = inst.operand;
   }
-  if (writes.size() == 1 && nest.spreads.empty() && scattered_ < 0 &&
+  if (writes.size() == 1 && nest.outer_reductions.empty() && scattered_ < 0 &&
       std::ranges::count(reads, writes[0]) == 0) {
     only_store = *std::ranges::find(nest.operands, writes[0], &Access::storage);
   }
@@ -78,9 +78,10 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
   for (const Access& operand : nest.operands) {
     numbers.all.push_back(operand.window.offset * element_size(operand));
   }
-  for (const auto& [operand, combine, result, count] : nest.spreads) {
+  for (const auto& [operand, combine, result, count] : nest.outer_reductions) {
     const ir::Window flat{{count}, {1}, result.window.offset};
-    spreads_.push_back({operand, combine, Array({result.storage, result.dtype, flat}, numbers)});
+    accumulators_.push_back(
+        {operand, combine, Array({result.storage, result.dtype, flat}, numbers)});
   }
 }
 
@@ -91,7 +92,7 @@ int64_t LoopStep::work(const int64_t* numbers) const {
 
 bool LoopStep::is_small(const int64_t* numbers) const { return work(numbers) < kParallelWork; }
 
-// Depends on sizes and the thread count alone, so that sums come out the same in every run.
+// This depends on sizes and the thread count alone, so that sums come out the same in every run.
 LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
   Division best;
   if (threads == 1 || is_small(numbers)) return best;
@@ -107,16 +108,16 @@ LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
     double time = static_cast<double>(ceil_div(units, parts)) / units;
     bool collides = false;
     int64_t partials = 0;
-    for (const Spread& spread : spreads_) {
-      collides = collides || steps[spread.operand] == 0;
-      partials += spread.result.sizes(numbers)[0];
+    for (const Accumulator& accumulator : accumulators_) {
+      collides = collides || steps[accumulator.operand] == 0;
+      partials += accumulator.result.sizes(numbers)[0];
     }
     if (collides) time += 16.0 * partials * parts / total;
     // Threads that share rows also share cache lines and prefetch streams.
     if (loop == rank_ - 1 && extents[loop] < 2048 * parts) time *= 1.3;
     if (time < best_time * 0.95) {
       best_time = time;
-      // More tasks than threads let one thread make up for another that is held up.
+      // More tasks than threads let the others take over from a thread that is delayed.
       const int64_t split = collides || loop == rank_ - 1
                                 ? 1
                                 : std::clamp<int64_t>(total / (16 * kParallelWork), 1, 4);
@@ -132,7 +133,8 @@ int64_t LoopStep::row_scratch_bytes(const int64_t* numbers) const {
 
 int64_t LoopStep::scratch_bytes(const int64_t* numbers, int threads) const {
   int64_t bytes = 0;
-  for (const Spread& spread : spreads_) bytes += partials_bytes(spread.result.sizes(numbers)[0]);
+  for (const Accumulator& accumulator : accumulators_)
+    bytes += partials_bytes(accumulator.result.sizes(numbers)[0]);
   if (bytes > 0) bytes *= divide(numbers, threads).copies;
   return bytes + threads * row_scratch_bytes(numbers);
 }
@@ -173,22 +175,22 @@ void LoopStep::run(const Context& context) const {
   const int64_t* numbers = context.numbers;
   const Division division = divide(numbers, context.threads);
   const int64_t row_scratch = row_scratch_bytes(numbers);
-  const auto for_each_spread = [&](const auto& visit) {
+  const auto for_each_accumulator = [&](const auto& visit) {
     char* partials = context.scratch + context.threads * row_scratch;
-    for (const Spread& spread : spreads_) {
-      const View result = spread.result.view(context);
-      visit(spread, Partials{partials, division.copies, spread.combine, result});
+    for (const Accumulator& accumulator : accumulators_) {
+      const View result = accumulator.result.view(context);
+      visit(accumulator, Partials{partials, division.copies, accumulator.combine, result});
       partials += division.copies * partials_bytes(result.sizes[0]);
     }
   };
-  for_each_spread(
-      [&](const Spread&, const Partials& partials) { partials.start(context.threads); });
+  for_each_accumulator(
+      [&](const Accumulator&, const Partials& partials) { partials.start(context.threads); });
   parallel_for(division.tasks, context.threads, [&](int64_t task, int thread) {
     std::array<char*, kMostOperands> pointers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::array<int64_t, kMostLoops> extents;    // NOLINT(cppcoreguidelines-pro-type-member-init)
     locate(context, pointers.data());
-    for_each_spread([&](const Spread& spread, const Partials& partials) {
-      pointers[spread.operand] = partials.copy(division.copies > 1 ? task : 0);
+    for_each_accumulator([&](const Accumulator& accumulator, const Partials& partials) {
+      pointers[accumulator.operand] = partials.copy(division.copies > 1 ? task : 0);
     });
     std::copy_n(numbers + first_, rank_, extents.begin());
     if (division.tasks > 1) {
@@ -201,7 +203,8 @@ void LoopStep::run(const Context& context) const {
     }
     walk(numbers, pointers.data(), extents.data(), 0, context.scratch + thread * row_scratch);
   });
-  for_each_spread([&](const Spread&, const Partials& partials) { partials.fold(context.threads); });
+  for_each_accumulator(
+      [&](const Accumulator&, const Partials& partials) { partials.fold(context.threads); });
 }
 
 void LoopStep::run_tile(const Context& context, Range rows, Range columns,
@@ -224,7 +227,7 @@ void LoopStep::run_tile(const Context& context, Range rows, Range columns,
                     columns.size(), nullptr);
 }
 
-const float* LoopStep::whole_matrix(const Context& context, int except) const {
+const float* LoopStep::operand_like_result(const Context& context, int except) const {
   const int64_t* numbers = context.numbers;
   for (size_t i = 0; i < storages_.size(); ++i) {
     if (storages_[i] != except && storages_[i] != kNullStorage && strides(numbers, 1)[i] == 4 &&
@@ -238,7 +241,7 @@ const float* LoopStep::whole_matrix(const Context& context, int except) const {
 std::string LoopStep::describe(const int64_t* numbers) const {
   return "loops " + to_string({numbers + first_, static_cast<size_t>(rank_)}) + " (" +
          std::to_string(reads.size()) + " in, " + std::to_string(writes.size()) + " out" +
-         (transposes_ ? ", transposing" : "") + "):" + formula_;
+         (transposes_ ? ", transposing" : "") + "):" + op_names_;
 }
 
 }  // namespace tarry::cpu

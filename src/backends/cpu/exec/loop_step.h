@@ -1,4 +1,4 @@
-// Runs a generated kernel over a nest of loops, on as many threads as it is worth.
+// Runs a generated kernel over a nest of loops, on as many threads as its work justifies.
 #pragma once
 
 #include "backends/cpu/codegen/kernel_cache.h"
@@ -8,9 +8,9 @@
 namespace tarry::cpu {
 
 struct LoopNest {
-  // A reduction along other loops than the row. Its operand is an array of eight-byte partial
-  // results in scratch memory, laid out like `result`, into which they are folded at the end.
-  struct Spread {
+  // A reduction along other loops than the innermost. Its operand is an array of eight-byte partial
+  // results in scratch memory, with the layout of `result`. They are combined into that at the end.
+  struct OuterReduction {
     int operand;
     ir::Combine combine;
     Access result;
@@ -21,7 +21,7 @@ struct LoopNest {
   std::vector<Access> operands;  // each with a stride for every loop
   std::vector<Instruction> code;
   ir::Shape index_axes;  // as the kernel takes them
-  std::vector<Spread> spreads;
+  std::vector<OuterReduction> outer_reductions;
   std::vector<ir::NodeId> updates;
   std::vector<int> records;
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
@@ -39,28 +39,29 @@ class LoopStep : public Step {
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override;
   void run(const Context& context) const override;
   std::string describe(const int64_t* numbers) const override;
-  // A tile of floats that stands in for that part of a storage.
+  // A tile of floats that the kernel reads in place of that part of a storage.
   struct Substitute {
     int storage;
     float* data;
     int64_t ld;
   };
-  // Part of a nest of two loops that has no reductions.
+  // Runs one tile of an epilogue, which is a nest of two loops without reductions.
   void run_tile(const Context& context, Range rows, Range columns,
                 const Substitute* substitute = nullptr) const;
 
-  // For such a nest: an operand of floats that has an element for each point, outside that storage.
-  const float* whole_matrix(const Context& context, int except) const;
+  // Finds an epilogue's float operand with the layout of its matrix, in another storage than
+  // `except`.
+  const float* operand_like_result(const Context& context, int except) const;
   const Kernel* kernel() const { return kernel_.get(); }
   // Whether it is too little work to divide between threads.
   bool is_small(const int64_t* numbers) const;
   int64_t work(const int64_t* numbers) const;
 
-  // Set if it writes just this window, and reads nothing of that storage. For the scheduler.
+  // This is set if the step writes only this window, and reads nothing of that storage.
   std::optional<Access> only_store;
 
  private:
-  struct Spread {
+  struct Accumulator {
     int operand;
     ir::Combine combine;
     Array result;  // flat
@@ -82,11 +83,11 @@ class LoopStep : public Step {
 
   std::shared_ptr<const Kernel> kernel_;
   std::vector<int> storages_;
-  std::vector<Spread> spreads_;
+  std::vector<Accumulator> accumulators_;
   int rank_, first_, offsets_, cost_ = 0;
   int scattered_ = -1;  // the operand that is written at indices
   bool whole_rows_, transposes_;
-  std::string formula_;
+  std::string op_names_;
 };
 
 }  // namespace tarry::cpu

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMostBlockFloats = 192 << 10;
 constexpr int64_t kBufferFloats = 37 << 10;  // for any microkernel's block of A
 constexpr int64_t kMostColumns = 1024, kSumFloats = 32 * (kMostColumns + 16);
-constexpr int64_t kShortRows = 128, kMostShortDepth = 1024;
+constexpr int64_t kSmallM = 128, kLargestSmallMDepth = 1024;
 constexpr int64_t kParallelFlops = 200'000;
 
 int64_t block_floats() {
@@ -26,9 +26,7 @@ int64_t block_depth(int64_t depth, int64_t most) {
   return round_up(ceil_div(depth, ceil_div(depth, most)), 16);
 }
 
-const Microkernel& kernel_of(const Product& p) {
-  return p.in_pairs ? *pair_kernel() : simd().floats;
-}
+const Microkernel& kernel_of(const Gemm& p) { return p.in_pairs ? *pair_kernel() : simd().floats; }
 
 int64_t block_columns(const Microkernel& kernel, int64_t depth) {
   const int64_t width = simd().panel_width;
@@ -52,14 +50,14 @@ Rows rows_of(const Matrix& m, Range rows, Range columns, float* buffer) {
                 columns.begin,
             m.strided.row_stride};
   }
-  // Not a multiple of the page size, for the cache's sake.
+  // A stride that is a multiple of the page size would map all rows to the same cache sets.
   const int64_t ld = round_up(columns.size(), 32) + 16;
   m.copy(rows, columns, buffer, ld, false);
   return {buffer, ld};
 }
 
 // With so few rows, each element of B is used as it is read, and packing would only add a pass.
-void multiply_few(const Product& p, Range rows, Range columns, float* buffer) {
+void multiply_few(const Gemm& p, Range rows, Range columns, float* buffer) {
   for_blocks({0, p.depth}, kBufferFloats / kFewRows - 256, [&](Range depth) {
     const Rows a = rows_of(p.a, rows, depth, buffer);
     simd().multiply_few(rows.size(), columns.size(), depth.size(), a.data, a.ld,
@@ -70,17 +68,17 @@ void multiply_few(const Product& p, Range rows, Range columns, float* buffer) {
   p.epilogue(rows, columns);
 }
 
-bool has_few_rows(const Product& p) {
+bool has_few_rows(const Gemm& p) {
   const bool rounds =
       p.in_pairs && (p.a.strided.dtype != ir::DType::BF16 || p.b.strided.dtype != ir::DType::BF16);
   return p.rows <= kFewRows && !rounds && p.b.is_strided() &&
          (p.b.strided.row_stride == 1 || p.depth == 1);
 }
 
-// One thread's part of a product.
+// One thread's part of a GEMM.
 class Part {
  public:
-  Part(const Product& p, Range rows, float* workspace)
+  Part(const Gemm& p, Range rows, float* workspace)
       : p_(p),
         rows_(rows),
         a_buffer_(workspace),
@@ -90,10 +88,10 @@ class Part {
         b_in_place_(has_float_rows(p.b) && rows.size() <= 3 * kernel_.tile_rows),
         // Storing C would take a fast microkernel about as long as computing it.
         c_in_buffer_(p.epilogue.consume && kernel_.is_fast() && !p.accumulate &&
-                     p.depth <= std::min(kernel_.most_depth, kMostShortDepth)) {}
+                     p.depth <= std::min(kernel_.most_depth, kLargestSmallMDepth)) {}
 
   void run(Range columns) {
-    if (p_.rows <= kShortRows && has_float_rows(p_.a)) return run_short(columns);
+    if (p_.rows <= kSmallM && has_float_rows(p_.a)) return run_small_m(columns);
     const int64_t blocks = ceil_div(columns.size(), block_columns(kernel_, p_.depth));
     for_blocks(columns, round_up(ceil_div(columns.size(), blocks), width_), [&](Range block) {
       for_blocks({0, p_.depth}, block_depth(p_.depth, kernel_.most_depth),
@@ -102,10 +100,10 @@ class Part {
   }
 
  private:
-  // With so few rows, the time goes into waiting for B. So each panel is finished in one go, while
-  // the next is on its way.
-  void run_short(Range columns) {
-    const int64_t depth_size = block_depth(p_.depth, kMostShortDepth);
+  // With a small M, loading B takes most of the time. So each panel runs through all of K while the
+  // next is prefetched.
+  void run_small_m(Range columns) {
+    const int64_t depth_size = block_depth(p_.depth, kLargestSmallMDepth);
     const Strided& b = p_.b.strided;
     const bool columns_follow =
         p_.b.is_strided() && b.row_stride == 1 && b.column_stride == p_.depth;
@@ -113,14 +111,15 @@ class Part {
       for_blocks({0, p_.depth}, depth_size, [&](Range depth) {
         pack(panel, depth);
         const Rows current = panel_of(panel, panel, depth);
-        const void* upcoming = nullptr;
-        if (p_.b.panels != nullptr) upcoming = current.data + depth.size() * width_;
+        const void* prefetch = nullptr;
+        if (p_.b.panels != nullptr) prefetch = current.data + depth.size() * width_;
         if (columns_follow && panel.end < columns.end) {
-          upcoming = p_.b.from(depth.begin * width_, panel.end).strided.data;
+          prefetch = p_.b.from(depth.begin * width_, panel.end).strided.data;
         }
         multiply(rows_, panel, depth, rows_of(p_.a, rows_, depth, nullptr), current,
                  sums_of(rows_, panel, panel),
-                 evenly(kernel_, upcoming, 4 * width_ * depth.size(), rows_.size(), depth.size()));
+                 prefetch_evenly(kernel_, prefetch, 4 * width_ * depth.size(), rows_.size(),
+                                 depth.size()));
       });
       finish(rows_, panel);
     });
@@ -135,32 +134,32 @@ class Part {
       for_blocks(block, strip_rows, [&](Range strip) {
         for_blocks(columns, width_, [&](Range panel) {
           const Rows b = panel_of(columns, panel, depth);
-          const bool fetches_b =
+          const bool prefetches_b =
               p_.b.panels != nullptr && strip.begin == rows_.begin && panel.end < columns.end;
           multiply(strip, panel, depth, {a.data + (strip.begin - block.begin) * a.ld, a.ld}, b,
                    sums_of(strip, columns, panel),
-                   fetches_b
-                       ? evenly(kernel_, b.data + width_ * p_.b.panel_rows,
-                                4 * width_ * depth.size(), strip.size(), depth.size())
-                       : next_rows(strip, (panel.begin - columns.begin) / width_, panels, depth));
+                   prefetches_b
+                       ? prefetch_evenly(kernel_, b.data + width_ * p_.b.panel_rows,
+                                         4 * width_ * depth.size(), strip.size(), depth.size())
+                       : prefetch_a(strip, (panel.begin - columns.begin) / width_, panels, depth));
         });
         if (depth.end == p_.depth) finish(strip, columns);
       });
     });
   }
 
-  // What one of the panels fetches of A for the strip that is a block further down.
-  Upcoming next_rows(Range strip, int64_t panel, int64_t panels, Range depth) const {
+  // Returns one panel's share of prefetching the strip of A that is a block further down.
+  Prefetch prefetch_a(Range strip, int64_t panel, int64_t panels, Range depth) const {
     const Strided& a = p_.a.strided;
     if (!p_.a.is_strided() || strip.begin + kernel_.block_rows >= rows_.end) return {};
     const char* first = p_.a.from(strip.begin + kernel_.block_rows, depth.begin).strided.data;
     const int64_t size = ir::size_of(a.dtype);
     if (a.row_stride == 1)
-      return panel == 0 ? Upcoming{first, a.column_stride * size, kernel_.tile_rows * size}
-                        : Upcoming();
+      return panel == 0 ? Prefetch{first, a.column_stride * size, kernel_.tile_rows * size}
+                        : Prefetch();
     if (a.column_stride != 1 || a.row_stride != depth.size()) return {};
     const int64_t bytes = strip.size() * depth.size() * size / panels;
-    return evenly(kernel_, first + panel * bytes, bytes, strip.size(), depth.size());
+    return prefetch_evenly(kernel_, first + panel * bytes, bytes, strip.size(), depth.size());
   }
 
   struct Sums {
@@ -180,13 +179,14 @@ class Part {
   }
 
   void multiply(Range rows, Range panel, Range depth, Rows a, Rows b, Sums c,
-                Upcoming upcoming) const {
-    const float* companion =
-        depth.end == p_.depth && !c_in_buffer_ ? p_.epilogue.companion : nullptr;
-    kernel_.multiply(
-        {rows.size(), panel.size(), depth.size(), a.data, a.ld, b.data, b.ld, c.data, c.ld,
-         p_.accumulate || depth.begin > 0, upcoming,
-         companion != nullptr ? companion + rows.begin * c.ld + panel.begin : nullptr});
+                Prefetch prefetch) const {
+    const float* epilogue_operand =
+        depth.end == p_.depth && !c_in_buffer_ ? p_.epilogue.operand : nullptr;
+    kernel_.multiply({rows.size(), panel.size(), depth.size(), a.data, a.ld, b.data, b.ld, c.data,
+                      c.ld, p_.accumulate || depth.begin > 0, prefetch,
+                      epilogue_operand != nullptr
+                          ? epilogue_operand + rows.begin * c.ld + panel.begin
+                          : nullptr});
   }
 
   bool needs_packing(Range panel) const {
@@ -194,7 +194,7 @@ class Part {
   }
 
   void pack(Range columns, Range depth) const {
-    // A few rows at a time, if they are contiguous, so that B is read in the order of its memory.
+    // Contiguous rows are packed a few at a time, so that B is read in the order of its memory.
     const bool by_rows = p_.b.strided.column_stride == 1 && columns.size() > width_;
     for_blocks(depth, by_rows ? 8 : depth.size(), [&](Range part) {
       for_blocks(columns, width_, [&](Range panel) {
@@ -213,7 +213,7 @@ class Part {
             width_};
   }
 
-  const Product& p_;
+  const Gemm& p_;
   Range rows_;
   float *a_buffer_, *c_buffer_, *b_buffer_;
   const Microkernel& kernel_;
@@ -226,9 +226,9 @@ struct Grid {
 };
 
 // Dividing the rows makes each thread pack B, and dividing the columns makes each one read A.
-Grid choose_grid(const Product& p, int64_t count, int threads) {
+Grid choose_grid(const Gemm& p, int64_t count, int threads) {
   if (has_few_rows(p)) {
-    // A task for each megabyte or so, as a thread may join late.
+    // There is a task for about each megabyte of B, because a thread may start late.
     const int64_t each = std::clamp<int64_t>(p.columns * p.depth / threads >> 18, 1, 8);
     return {1, std::min(ceil_div(each * threads, count), ceil_div(p.columns, simd().panel_width))};
   }
@@ -252,7 +252,7 @@ Grid choose_grid(const Product& p, int64_t count, int threads) {
       if (cost < least) least = cost, best = {down, across};
     }
   }
-  // Spare tasks, where they cost next to nothing, let one thread make up for another.
+  // Extra tasks balance the load between threads, so they are added while they cost little.
   while (count * best.down * best.across < 8 * threads && p.rows / best.down > 100 * b_cost)
     best.down *= 2;
   return best;
@@ -287,8 +287,8 @@ void Matrix::copy(Range rows, Range columns, float* to, int64_t ld, bool pad) co
   }
 }
 
-Upcoming evenly(const Microkernel& kernel, const void* data, int64_t bytes, int64_t rows,
-                int64_t depth) {
+Prefetch prefetch_evenly(const Microkernel& kernel, const void* data, int64_t bytes, int64_t rows,
+                         int64_t depth) {
   const int64_t step =
       std::min<int64_t>(128, ceil_div(bytes, ceil_div(rows, kernel.tile_rows) * depth));
   return {static_cast<const char*>(data), step, step * depth};
@@ -306,27 +306,27 @@ void Panels::pack(const Matrix& b, float* to, int threads) const {
   });
 }
 
-void multiply_part(const Product& p, Range rows, Range columns, char* workspace) {
+void multiply_part(const Gemm& p, Range rows, Range columns, char* workspace) {
   if (rows.size() == 0 || columns.size() == 0) return;
   auto* buffer = reinterpret_cast<float*>(workspace);
   if (has_few_rows(p)) return multiply_few(p, rows, columns, buffer);
   if (!p.in_pairs) return Part(p, rows, buffer).run(columns);
   const Paired a(p.a, Paired::Side::Left, p.depth), b(p.b, Paired::Side::Right, p.depth);
-  Product halved = p;
+  Gemm halved = p;
   halved.a = a.matrix();
   halved.b = b.matrix();
   halved.depth = ceil_div(p.depth, 2);
   Part(halved, rows, buffer).run(columns);
 }
 
-void multiply(const Product& product, char* workspace) {
-  multiply_part(product, {0, product.rows}, {0, product.columns}, workspace);
+void multiply(const Gemm& gemm, char* workspace) {
+  multiply_part(gemm, {0, gemm.rows}, {0, gemm.columns}, workspace);
 }
 
-void multiply_all(int64_t count, const std::function<Product(int64_t)>& product, int threads,
+void multiply_all(int64_t count, const std::function<Gemm(int64_t)>& gemm, int threads,
                   char* workspace) {
-  const Product first = product(0);
-  // A product with few rows takes as long as it takes to read B.
+  const Gemm first = gemm(0);
+  // A GEMM with few rows is bound by reading B.
   const int64_t rows_worth = std::max<int64_t>(first.rows / kernel_of(first).speed, 8);
   if (count * rows_worth * first.columns * first.depth < kParallelFlops) threads = 1;
   const Grid grid = threads > 1 ? choose_grid(first, count, threads) : Grid();
@@ -343,7 +343,7 @@ void multiply_all(int64_t count, const std::function<Product(int64_t)>& product,
       if (i < cells) {
         multiply_part(first, rows, columns, own);
       } else {
-        multiply_part(product(i / cells), rows, columns, own);
+        multiply_part(gemm(i / cells), rows, columns, own);
       }
     }
   });

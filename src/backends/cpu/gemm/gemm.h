@@ -1,5 +1,5 @@
-// Matrix products that sum in float32, blocked for the caches. Convolution and attention are built
-// on them.
+// GEMM, which sums in float32 and is blocked for the caches. Convolution and attention use it too.
+// Throughout, `rows`, `columns` and `depth` are M, N and K.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 
 namespace tarry::cpu {
 
-// Elements that are not laid out by two strides, such as the patches of an image.
+// An operand that two strides cannot describe, such as the im2col matrix of an image.
 class Source {
  public:
   virtual ~Source() = default;
@@ -26,12 +26,12 @@ struct Matrix {
   Matrix transposed() const;
   void copy(Range rows, Range columns, float* to, int64_t ld, bool pad) const;
 
-  Strided strided{};  // beside a source, at most a hint of the order in which it reads
+  Strided strided{};  // with a source, only a hint of the order in which that reads
   const Source* source = nullptr;
   const float* panels = nullptr;  // [column / panel_width][panel_rows][column % panel_width]
   int64_t panel_rows = 0;
   int64_t first_row = 0;  // of a source or of panels
-  bool paired = false;    // see paired.h; positions along the depth then count pairs
+  bool paired = false;    // see paired.h; positions along K then count pairs
 };
 
 // Called on each finished block of C, while it is in the cache.
@@ -41,12 +41,12 @@ struct Epilogue {
   }
 
   std::function<void(Range rows, Range columns)> run = nullptr;
-  const float* companion = nullptr;  // an operand of its own that is laid out like C
-  // Set if nothing else reads C. It may be called instead, with a block that lies elsewhere.
+  const float* operand = nullptr;  // another input with the layout of C, to be prefetched
+  // This is set if nothing else reads C. It may be called instead of `run`, on a block in a buffer.
   std::function<void(Range rows, Range columns, float* block, int64_t ld)> consume = nullptr;
 };
 
-struct Product {
+struct Gemm {
   Matrix a, b;
   float* c;
   int64_t ldc;
@@ -56,14 +56,14 @@ struct Product {
   bool in_pairs = false;  // of bfloat16s, to which operands are rounded; panels must be paired
 };
 
-// For fetching a range of memory in the course of a PanelProduct of these sizes.
-Upcoming evenly(const Microkernel& kernel, const void* data, int64_t bytes, int64_t rows,
-                int64_t depth);
+// Spreads the prefetch of a range of memory over a PanelGemm of these sizes.
+Prefetch prefetch_evenly(const Microkernel& kernel, const void* data, int64_t bytes, int64_t rows,
+                         int64_t depth);
 
 // Scratch memory that one thread needs.
 int64_t workspace_bytes();
 
-// The form of a right operand that is packed whole.
+// The layout of a B that is packed whole.
 struct Panels {
   int64_t rows() const { return paired ? ceil_div(depth, 2) : depth; }
   int64_t bytes() const { return 4 * rows() * round_up(columns, simd().panel_width); }
@@ -76,10 +76,10 @@ struct Panels {
   bool paired = false;
 };
 
-void multiply(const Product& product, char* workspace);
-void multiply_part(const Product& product, Range rows, Range columns, char* workspace);
-// `product(i)` gives each of `count` products of equal sizes. `workspace` has room for all threads.
-void multiply_all(int64_t count, const std::function<Product(int64_t)>& product, int threads,
+void multiply(const Gemm& gemm, char* workspace);
+void multiply_part(const Gemm& gemm, Range rows, Range columns, char* workspace);
+// `gemm(i)` gives each of `count` GEMMs of equal sizes. `workspace` has room for all threads.
+void multiply_all(int64_t count, const std::function<Gemm(int64_t)>& gemm, int threads,
                   char* workspace);
 
 }  // namespace tarry::cpu

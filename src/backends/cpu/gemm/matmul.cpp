@@ -7,17 +7,17 @@
 namespace tarry::cpu {
 namespace {
 
-bool is_worth_keeping(const Panels& panels, ir::DType weight, int64_t rows) {
-  // From here on, packing as it goes costs a product next to nothing.
+bool is_worth_caching(const Panels& panels, ir::DType weight, int64_t rows) {
+  // With this many rows, packing B on each call costs almost nothing beside the GEMM.
   constexpr int64_t kManyRows = 512;
-  // A few rows use B as it lies, unless it has to be rounded.
+  // A GEMM with few rows reads B unpacked, unless B has to be rounded.
   if (panels.paired && has_fast_pairs())
     return (rows > kFewRows || weight == ir::DType::F32) && rows < kManyRows * pair_kernel()->speed;
-  // Half weights stay as small as they are.
+  // A packed copy of a half weight would be twice its size, so it is not cached.
   return weight == ir::DType::F32 && rows > kFewRows && rows < kManyRows;
 }
 
-class MatmulStep : public ProductStep {
+class MatmulStep : public GemmStep {
  public:
   explicit MatmulStep(const LibraryCall& call)
       : a_(call.input(0)),
@@ -41,7 +41,7 @@ class MatmulStep : public ProductStep {
     };
     const Panels panels{depth, columns, multiplies_in_pairs(a.dtype)};
     const float* kept = nullptr;
-    if (constant_b_ >= 0 && b.strides[0] == 0 && is_worth_keeping(panels, b.dtype, rows)) {
+    if (constant_b_ >= 0 && b.strides[0] == 0 && is_worth_caching(panels, b.dtype, rows)) {
       runtime::Buffer& buffer = *context.trace.slots[constant_b_].buffer;
       kept = packed_weights(buffer,
                             {b.data - buffer.memory.data(), static_cast<int64_t>(b.dtype),
@@ -52,16 +52,16 @@ class MatmulStep : public ProductStep {
     multiply_all(
         c.sizes[0],
         [&](int64_t batch) {
-          return Product{matrix_of(a, batch),
-                         kept != nullptr ? panels.at(kept) : matrix_of(b, batch),
-                         c.floats() + batch * c.strides[0],
-                         columns,
-                         rows,
-                         columns,
-                         depth,
-                         false,
-                         epilogue(context),
-                         panels.paired};
+          return Gemm{matrix_of(a, batch),
+                      kept != nullptr ? panels.at(kept) : matrix_of(b, batch),
+                      c.floats() + batch * c.strides[0],
+                      columns,
+                      rows,
+                      columns,
+                      depth,
+                      false,
+                      epilogue(context),
+                      panels.paired};
         },
         context.threads, context.scratch);
   }

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int64_t kSide = 64;  // of the squares that are copied in two steps
 
-// For a matrix whose depth runs along its rows.
-bool lies_in_pairs(const Strided& matrix, int64_t depth) {
+// Whether a matrix whose rows are indexed by K can be read as pairs without a copy.
+bool is_stored_in_pairs(const Strided& matrix, int64_t depth) {
   return matrix.dtype == ir::DType::BF16 && depth % 2 == 0 && matrix.row_stride == 1 &&
          matrix.column_stride % 2 == 0 && reinterpret_cast<uintptr_t>(matrix.data) % 4 == 0;
 }
@@ -20,7 +20,7 @@ Matrix Paired::matrix() const {
   if (matrix_.paired) return matrix_;
   const bool left = side_ == Side::Left;
   const Strided by_depth = (left ? matrix_.transposed() : matrix_).strided;
-  if (!matrix_.is_strided() || !lies_in_pairs(by_depth, depth_))
+  if (!matrix_.is_strided() || !is_stored_in_pairs(by_depth, depth_))
     return {.strided = matrix_.strided, .source = this, .paired = true};
   Matrix pairs{{by_depth.data, ir::DType::F32, 1, by_depth.column_stride / 2}};
   pairs.paired = true;
@@ -42,7 +42,7 @@ void Paired::copy(Range rows, Range columns, float* to, int64_t ld) const {
     for_blocks(columns, kSide, [&](Range some_columns) {
       float* corner = to + (some_rows.begin - rows.begin) * ld + some_columns.begin - columns.begin;
       if (matrix_.is_strided() && matrix_.strided.row_stride == 1) {
-        // Pairs are half as many to transpose.
+        // Pairing first leaves half as many elements to transpose.
         Paired(matrix_.transposed(), left ? Side::Right : Side::Left, depth_)
             .copy(some_columns, some_rows, square.data(), kSide);
         Matrix::of(square.data(), 1, kSide)
@@ -57,8 +57,8 @@ void Paired::copy(Range rows, Range columns, float* to, int64_t ld) const {
   });
 }
 
-bool lies_in_pairs(const Patches& patches) {
-  return lies_in_pairs({patches.images, patches.dtype, 1, patches.channels}, patches.channels);
+bool is_stored_in_pairs(const Patches& patches) {
+  return is_stored_in_pairs({patches.images, patches.dtype, 1, patches.channels}, patches.channels);
 }
 
 Patches in_pairs(Patches patches) {

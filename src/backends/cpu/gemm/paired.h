@@ -1,21 +1,21 @@
-// A matrix as one of half the depth, whose 32-bit elements each hold two neighbours in bfloat16.
-// The CPU multiplies those directly, and everything else can move them as if they were floats.
+// The VNNI layout: K is halved, and each 32-bit element holds two bfloat16s that are adjacent along
+// K. The CPU multiplies those directly, and packing can move them as if they were floats.
 #pragma once
 
 #include "backends/cpu/conv/im2col.h"
 
 namespace tarry::cpu {
 
-// Floats are rounded, and an odd depth ends in a zero.
+// Floats are rounded, and an odd K is padded with a zero.
 class Paired : public Source {
  public:
-  // The depth runs along the columns of a left operand, and along the rows of a right one.
+  // K runs along the columns of a left operand, and along the rows of a right one.
   enum class Side : uint8_t { Left, Right };
 
   Paired(const Matrix& matrix, Side side, int64_t depth)
       : matrix_(matrix), side_(side), depth_(depth) {}
 
-  // It may refer to this object.
+  // The result may refer to this object.
   Matrix matrix() const;
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
 
@@ -30,8 +30,8 @@ inline bool multiplies_in_pairs(ir::DType dtype) {
   return dtype == ir::DType::BF16 && pair_kernel() != nullptr;
 }
 
-// Whether the pixels' channels can be taken in pairs as they lie, and the patches of those pairs.
-bool lies_in_pairs(const Patches& patches);
+// Whether the channels can be read as pairs without a copy. If so, `in_pairs` gives that view.
+bool is_stored_in_pairs(const Patches& patches);
 Patches in_pairs(Patches patches);
 // Fills paired panels from those that were packed as floats.
 void pair_panels(const Panels& panels, const float* floats, float* to, int threads);

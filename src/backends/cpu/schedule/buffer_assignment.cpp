@@ -14,8 +14,8 @@ BufferAssignment::BufferAssignment(ir::Graph& graph, Plan& plan)
     : graph(graph),
       uses(graph),
       plan_(plan),
-      homes_(graph.size()),
-      tenant_(plan.storages.size(), kNone) {
+      locations_(graph.size()),
+      value_in_(plan.storages.size(), kNone) {
   for (const ir::Node& node : graph.nodes) {
     state.push_back(node.is_rematerialized() || node.op == Op::Buffer ? State::Done
                                                                       : State::Pending);
@@ -27,7 +27,7 @@ NodeId BufferAssignment::append(ir::Node node) {
   graph.nodes.push_back(std::move(node));
   uses.add(graph, id);
   state.push_back(State::Pending);
-  homes_.emplace_back();
+  locations_.emplace_back();
   return id;
 }
 
@@ -43,36 +43,36 @@ int BufferAssignment::new_storage(NodeId id) {
   const bool buffer = node.op == Op::Buffer;
   plan_.storages.push_back(
       {buffer ? node.slot() : ir::kScratchBuffer, ir::numel(node.shape) * ir::size_of(node.dtype)});
-  tenant_.push_back(buffer ? kNone : id);
-  return static_cast<int>(tenant_.size()) - 1;
+  value_in_.push_back(buffer ? kNone : id);
+  return static_cast<int>(value_in_.size()) - 1;
 }
 
 Access BufferAssignment::resolve(const ir::Value& edge) {
   const ir::Node& node = graph[edge.node];
   Access access{kNullStorage, edge.dtype, edge.window};
   if (node.is_version()) {
-    std::optional<Access>& home = homes_[node.buffer];
-    if (!home) home = {new_storage(node.buffer), ir::DType::Opaque, {}};
-    access.storage = home->storage;
-    if (home->dtype != ir::DType::Opaque)
-      access.window = ir::compose(edge.window, home->window).value_or(ir::Window());
+    std::optional<Access>& location = locations_[node.buffer];
+    if (!location) location = {new_storage(node.buffer), ir::DType::Opaque, {}};
+    access.storage = location->storage;
+    if (location->dtype != ir::DType::Opaque)
+      access.window = ir::compose(edge.window, location->window).value_or(ir::Window());
   } else if (node.op == Op::Param) {
     access.storage = kScalarStorage;
     access.window.offset = node.as<ir::ParamAttrs>().scalar;
   } else if (node.op == Op::Size) {
     access.window.offset = node.as<ir::SizeAttrs>().size;
   } else if (node.op != Op::Iota) {
-    const std::optional<Access>& home = homes_[edge.node];
-    auto window = home ? ir::compose(edge.window, home->window) : std::nullopt;
-    if (!home || !window) ir::fail("a value has no home that its reader can use");
-    access = {home->storage, edge.dtype, *std::move(window)};
+    const std::optional<Access>& location = locations_[edge.node];
+    auto window = location ? ir::compose(edge.window, location->window) : std::nullopt;
+    if (!location || !window) ir::fail("a value has no location that its reader can use");
+    access = {location->storage, edge.dtype, *std::move(window)};
   }
   return access;
 }
 
 bool BufferAssignment::is_unplaced(const ir::Value& edge) const {
   const ir::Node& node = graph[edge.node];
-  return node.op == Op::Buffer && node.slot() == ir::kScratchBuffer && !homes_[edge.node];
+  return node.op == Op::Buffer && node.slot() == ir::kScratchBuffer && !locations_[edge.node];
 }
 
 void BufferAssignment::place_buffer(const ir::Value& edge, const ir::Axes& order) {
@@ -97,10 +97,10 @@ void BufferAssignment::place_buffer(const ir::Value& edge, const ir::Axes& order
       }
     }
   }
-  homes_[edge.node] = {new_storage(edge.node), edge.dtype, layout};
+  locations_[edge.node] = {new_storage(edge.node), edge.dtype, layout};
 }
 
-bool BufferAssignment::suits_readers(NodeId id, const ir::Window& layout) const {
+bool BufferAssignment::readers_accept(NodeId id, const ir::Window& layout) const {
   return std::ranges::all_of(uses.users[id], [&](NodeId user) {
     return state[user] != State::Pending ||
            std::ranges::all_of(graph[user].inputs, [&](const ir::Value& edge) {
@@ -109,33 +109,32 @@ bool BufferAssignment::suits_readers(NodeId id, const ir::Window& layout) const 
   });
 }
 
-void BufferAssignment::settle(NodeId id, Access home) {
-  if (tenant_[home.storage] != kNone) tenant_[home.storage] = id;
-  homes_[id] = std::move(home);
+void BufferAssignment::assign(NodeId id, Access location) {
+  if (value_in_[location.storage] != kNone) value_in_[location.storage] = id;
+  locations_[id] = std::move(location);
 }
 
-bool BufferAssignment::is_spent(int storage, const Group& group) const {
-  // Being open is not enough: a group may be scheduled while another one is still growing.
-  const auto is_out_of_the_way = [&](NodeId user) {
+bool BufferAssignment::is_reusable(int storage, const Group& group) const {
+  // An open user may belong to another group that is still growing, so membership is checked.
+  const auto has_read = [&](NodeId user) {
     return is_done(user) || std::ranges::count(group.members, user, &Member::id) > 0;
   };
-  const NodeId tenant = tenant_[storage];
-  return tenant != kNone && is_done(tenant) &&
-         std::ranges::all_of(uses.users[tenant], is_out_of_the_way);
+  const NodeId value = value_in_[storage];
+  return value != kNone && is_done(value) && std::ranges::all_of(uses.users[value], has_read);
 }
 
-std::optional<Access> BufferAssignment::home_through(NodeId update) {
+std::optional<Access> BufferAssignment::stored_location(NodeId update) {
   const ir::Node& node = graph[update];
-  if (node.op != Op::Update || is_scatter(node) || !takes_all(graph, node.inputs[1]))
+  if (node.op != Op::Update || is_scatter(node) || !reads_each_once(graph, node.inputs[1]))
     return std::nullopt;
   const NodeId value = node.inputs[1].node;
   // Other ops may need the value although the one that stores it is skipped.
   const bool may_be_lost = uses.overwriter[update] != kNone ||
                            (node.condition != 0 && graph[value].record != node.record);
   if (may_be_lost && uses.users[value].size() > 1) return std::nullopt;
-  Access home = resolve(node.inputs[0]);
-  home.window = ir::permuted(home.window, ir::stride_order(node.inputs[1].window));
-  return home;
+  Access location = resolve(node.inputs[0]);
+  location.window = ir::permuted(location.window, ir::stride_order(node.inputs[1].window));
+  return location;
 }
 
 Access BufferAssignment::place_result(NodeId id, const std::vector<int>& busy,
@@ -145,34 +144,32 @@ Access BufferAssignment::place_result(NodeId id, const std::vector<int>& busy,
     if (graph[update].op != Op::Update || awaited_by(graph[update]) != kNone ||
         (!graph[update].whole && is_unplaced(graph[update].inputs[0])))
       continue;
-    std::optional<Access> home = home_through(update);
-    if (!home || std::ranges::count(busy, home->storage) > 0) continue;
+    std::optional<Access> location = stored_location(update);
+    if (!location || std::ranges::count(busy, location->storage) > 0) continue;
     const NodeId old = graph[update].inputs[0].node;
-    const auto is_out_of_the_way = [&](NodeId reader) {
-      return reader == update || is_done(reader);
-    };
-    auto window = ir::compose(rows, home->window);
-    if (!is_done(old) || !std::ranges::all_of(uses.users[old], is_out_of_the_way) || !window ||
+    const auto has_read = [&](NodeId reader) { return reader == update || is_done(reader); };
+    auto window = ir::compose(rows, location->window);
+    if (!is_done(old) || !std::ranges::all_of(uses.users[old], has_read) || !window ||
         window->strides != rows.strides) {
       continue;
     }
-    home->window = *std::move(window);
+    location->window = *std::move(window);
     state[update] = State::Done;
     updates.push_back(update);
-    settle(id, *home);
-    return *home;
+    assign(id, *location);
+    return *location;
   }
-  const Access home{new_storage(id), graph[id].dtype, rows};
-  settle(id, home);
-  return home;
+  const Access location{new_storage(id), graph[id].dtype, rows};
+  assign(id, location);
+  return location;
 }
 
 int64_t BufferAssignment::constant_slot(const ir::Value& edge) const {
   const ir::Node& node = graph[edge.node];
   constexpr size_t kManyUses = 16;
-  const bool lasts =
+  const bool is_reused =
       uses.overwriter[edge.node] == kNone || uses.users[edge.node].size() >= kManyUses;
-  return node.op == Op::Buffer && lasts ? node.slot() : -1;
+  return node.op == Op::Buffer && is_reused ? node.slot() : -1;
 }
 
 }  // namespace tarry::cpu

@@ -1,4 +1,4 @@
-// What has been scheduled so far, and where in memory each result is to be found.
+// Tracks which nodes have been scheduled, and assigns each stored result a location in memory.
 #pragma once
 
 #include "backends/cpu/exec/step.h"
@@ -15,30 +15,31 @@ class BufferAssignment {
 
   ir::NodeId append(ir::Node node);
   bool is_done(ir::NodeId id) const { return state[id] == State::Done; }
-  // A Check or Call that the node has to wait for, or kNone.
+  // Returns a Check or Call that the node has to wait for, or kNone.
   ir::NodeId awaited_by(const ir::Node& node);
 
-  // The memory that an edge reads, or that an Update writes.
+  // Returns the memory that an edge reads, or that an Update writes.
   Access resolve(const ir::Value& edge);
   // Whether the edge is the first write to a temporary buffer, such as the result of a `cat`.
   bool is_unplaced(const ir::Value& edge) const;
-  // Has the axes of that edge lie in `order`, whatever strides PyTorch gave them, if every use of
-  // the buffer can follow.
+  // Lays that buffer out with the edge's axes in `order` instead of PyTorch's order, if strides can
+  // still express every use of it.
   void place_buffer(const ir::Value& edge, const ir::Axes& order);
-  // Whether a value's pending readers can find it if its elements, row by row, lie at `layout`.
-  bool suits_readers(ir::NodeId id, const ir::Window& layout) const;
-  void settle(ir::NodeId id, Access home);
+  // Whether strides can express all pending reads of a value that is stored with this layout.
+  bool readers_accept(ir::NodeId id, const ir::Window& layout) const;
+  void assign(ir::NodeId id, Access location);
   int new_storage(ir::NodeId id);
-  // Whether nothing pending needs the storage, which holds one value.
-  bool is_spent(int storage, const Group& group) const;
-  // The home that a plain Update gives to the value that it stores, if that can serve for good.
-  std::optional<Access> home_through(ir::NodeId update);
-  // A row-major home for a value that is not computed in loops. If it is only going to be copied
-  // to a buffer, that is its home, and the Update is added to `updates` as done.
+  // Whether the storage holds one value, and no pending node outside the group reads it.
+  bool is_reusable(int storage, const Group& group) const;
+  // Returns where an Update without indices stores its value, if other readers can use that copy.
+  std::optional<Access> stored_location(ir::NodeId update);
+  // Assigns a row-major location to a value that is not computed in loops. If an Update would only
+  // copy it to a buffer, it goes there directly, and that Update is marked done and added to
+  // `updates`.
   Access place_result(ir::NodeId id, const std::vector<int>& busy,
                       std::vector<ir::NodeId>& updates);
-  // The trace's slot that the edge reads, if what is derived from its contents will be of use
-  // again, or else -1: the program leaves them alone, or first reads them many times.
+  // Returns the slot that the edge reads if a packed copy of it is worth caching, or else -1. It is
+  // if the program does not write the buffer, or reads it many times first.
   int64_t constant_slot(const ir::Value& edge) const;
 
   ir::Graph& graph;
@@ -47,9 +48,9 @@ class BufferAssignment {
 
  private:
   Plan& plan_;
-  ir::NodeId next_fallible_ = 0;              // the Checks and Calls before it are done
-  std::vector<std::optional<Access>> homes_;  // of values and Buffers
-  std::vector<ir::NodeId> tenant_;            // of each storage that holds one value
+  ir::NodeId next_fallible_ = 0;                  // the Checks and Calls before it are done
+  std::vector<std::optional<Access>> locations_;  // of values and Buffers
+  std::vector<ir::NodeId> value_in_;  // for each storage, the one value that it holds, or kNone
 };
 
 }  // namespace tarry::cpu

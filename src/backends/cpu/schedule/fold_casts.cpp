@@ -27,10 +27,10 @@ void fold_casts(ir::Graph& graph) {
     const ir::Value source = graph[id].inputs[0];
     std::vector<ir::Window> windows;
     for (NodeId user : uses.users[id]) {
-      const ir::Node& product = graph[user];
-      if (!can_round_weight(product) || product.inputs[0].node == id) break;
-      auto window = ir::compose(product.inputs[1].window, source.window);
-      if (!window || !takes_layout(product, 1, *window)) break;
+      const ir::Node& gemm = graph[user];
+      if (!can_round_weight(gemm) || gemm.inputs[0].node == id) break;
+      auto window = ir::compose(gemm.inputs[1].window, source.window);
+      if (!window || !takes_layout(gemm, 1, *window)) break;
       windows.push_back(*std::move(window));
     }
     if (windows.size() < uses.users[id].size()) continue;

@@ -4,9 +4,8 @@
 
 namespace tarry::cpu {
 
-// Autocast rounds each weight to bfloat16 again in every step. Where only products read the result,
-// this gives them the float32 weight instead. They round it as they pack it, and can keep it
-// packed.
+// Autocast rounds each weight to bfloat16 again in every step. If only GEMMs read the result, this
+// gives them the float32 weight instead. They round it as they pack it, and can cache that.
 void fold_casts(ir::Graph& graph);
 
 }  // namespace tarry::cpu

@@ -15,7 +15,7 @@ using ir::Shape;
 using State = BufferAssignment::State;
 
 constexpr size_t kMostMembers = 192;
-// More streams than this defeat the prefetcher and the cache's ways.
+// A kernel that reads more arrays exceeds the hardware prefetcher and the cache's associativity.
 constexpr size_t kMostArrays = 24;
 constexpr NodeId kNearby = 256;
 constexpr int kMostSiblings = 8, kMostWaiting = 2;
@@ -81,22 +81,22 @@ bool Fusion::attempt(const std::function<bool()>& change) {
 NodeId Fusion::start(NodeId seed) {
   Member first;
   group_ = Group(seed, domain_of(graph_[seed]), first);
-  if (!attempt([&] { return admit(first); })) return blocker_;
+  if (!attempt([&] { return add_member(first); })) return blocker_;
   order_loops();
-  if (graph_[seed].op == Op::Reduce) classify(0);
+  if (graph_[seed].op == Op::Reduce) classify_reduction(0);
   return kNone;
 }
 
-bool Fusion::admit(std::optional<Member> member) {
+bool Fusion::add_member(std::optional<Member> member) {
   if (!member || group_.members.size() >= kMostMembers ||
       group_.rank() > static_cast<int>(kMostLoops))
     return false;
   // A member runs for every element, or once for each row.
-  const auto idle = std::ranges::count(member->motions, -1, &Member::Motion::axis);
-  const auto row = member->motions.begin() + group_.first_row_loop();
-  if (idle > 0 &&
-      (idle != group_.row_loops || graph_[member->id].op == Op::Reduce ||
-       std::any_of(row, member->motions.end(), [](auto motion) { return motion.axis >= 0; }))) {
+  const auto idle = std::ranges::count(member->loop_axes, -1, &Member::LoopAxis::axis);
+  const auto row = member->loop_axes.begin() + group_.first_row_loop();
+  if (idle > 0 && (idle != group_.row_loops || graph_[member->id].op == Op::Reduce ||
+                   std::any_of(row, member->loop_axes.end(),
+                               [](auto loop_axis) { return loop_axis.axis >= 0; }))) {
     return false;
   }
   const ir::Node& node = graph_[member->id];
@@ -113,25 +113,25 @@ bool Fusion::admit(std::optional<Member> member) {
   if (const NodeId awaited = assignment_.awaited_by(node); awaited != kNone)
     return block_on(awaited);
   for (size_t input = 0; input < node.inputs.size(); ++input) {
-    if (!admit_input(index, input)) return block_on(node.inputs[input].node);
+    if (!add_producer(index, input)) return block_on(node.inputs[input].node);
   }
-  if (node.op == Op::Reduce && ordered_) classify(index);
+  if (node.op == Op::Reduce && ordered_) classify_reduction(index);
   return node.op != Op::Update || may_overwrite(index);
 }
 
-bool Fusion::admit_input(size_t member, size_t input) {
+bool Fusion::add_producer(size_t member, size_t input) {
   const ir::Node& node = graph_[group_.members[member].id];
   const ir::Value& edge = node.inputs[input];
   if (assignment_.is_done(edge.node)) return true;
-  if (addresses(node, input) || graph_[edge.node].is_version() || edge.window.offset != 0)
+  if (needs_in_memory(node, input) || graph_[edge.node].is_version() || edge.window.offset != 0)
     return false;
   const Shape strides = group_.members[member].project(edge.window);
   if (assignment_.state[edge.node] == State::Open) {
     const Member& source = member_of(edge.node);
-    return !source.spread && strides == result_strides(source);
+    return !source.is_outer_reduction && strides == result_strides(source);
   }
-  return is_mapped(graph_[edge.node]) &&
-         admit(group_.place(edge.node, ir::row_major(graph_[edge.node].shape), strides));
+  return is_inlinable(graph_[edge.node]) &&
+         add_member(group_.place(edge.node, ir::row_major(graph_[edge.node].shape), strides));
 }
 
 // Writing in place is safe if every other reader of the old version has run, or reads in this
@@ -156,7 +156,7 @@ bool Fusion::may_overwrite(size_t member) {
   return true;
 }
 
-// Follows memory: the loop along which most arrays are contiguous goes innermost.
+// The loop along which most arrays are contiguous becomes the innermost.
 void Fusion::order_loops() {
   ordered_ = true;
   const ir::Node& seed = graph_[group_.members[0].id];
@@ -192,8 +192,9 @@ void Fusion::order_loops() {
   group_.reorder(order);
 }
 
-// A reduction along the innermost loops ends with its row, so its readers can join the group.
-void Fusion::classify(size_t member) {
+// A reduction along the innermost loops is complete after each row, so its consumers can fuse with
+// it. Any other is an outer reduction.
+void Fusion::classify_reduction(size_t member) {
   const Shape strides = result_strides(group_.members[member]);
   const int reduced = static_cast<int>(std::ranges::count(strides, ir::Int(0)));
   const int before = group_.row_loops;
@@ -205,7 +206,7 @@ void Fusion::classify(size_t member) {
     row = rows_are_one_loop();
   }
   if (!row) group_.row_loops = before;
-  group_.members[member].spread = !row;
+  group_.members[member].is_outer_reduction = !row;
 }
 
 bool Fusion::rows_are_one_loop() {
@@ -222,21 +223,22 @@ bool Fusion::rows_are_one_loop() {
   return true;
 }
 
-// Lays the node along the loops by way of a member that it reads, or an array that both read.
-std::optional<Member> Fusion::anchor(NodeId id) {
+// Maps the node's axes to the loops through a member that it reads, or an array that both read.
+std::optional<Member> Fusion::align_to_loops(NodeId id) {
   const ir::Node& node = graph_[id];
   const ir::Value* best = nullptr;
   Shape strides;
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const ir::Value& edge = node.inputs[input];
-    if (addresses(node, input) || graph_[edge.node].is_rematerialized()) continue;
+    if (needs_in_memory(node, input) || graph_[edge.node].is_rematerialized()) continue;
     if (assignment_.state[edge.node] == State::Open) {
       best = &edge, strides = result_strides(member_of(edge.node));
     } else if (assignment_.is_done(edge.node)) {
       for (const Member& member : group_.members) {
         const ir::Node& sibling = graph_[member.id];
         const auto shared = std::ranges::find(sibling.inputs, edge.node, &ir::Value::node);
-        if (shared == sibling.inputs.end() || addresses(sibling, shared - sibling.inputs.begin()))
+        if (shared == sibling.inputs.end() ||
+            needs_in_memory(sibling, shared - sibling.inputs.begin()))
           continue;
         Shape seen = member.project(shared->window);
         if (!moves_along_all(seen) || shared->window.offset != edge.window.offset) continue;
@@ -249,35 +251,37 @@ std::optional<Member> Fusion::anchor(NodeId id) {
   return best != nullptr ? group_.place(id, best->window, std::move(strides)) : std::nullopt;
 }
 
-// Takes in a reader, and all the way from it to its root.
-bool Fusion::push(NodeId id) {
+// Adds a consumer to the group, with every node between it and its root.
+bool Fusion::add_consumer(NodeId id) {
   if (assignment_.state[id] != State::Pending) return true;
-  if (!runs_in_loops(graph_[id]) || is_scatter(graph_[id]) || !admit(anchor(id))) return false;
+  if (!runs_in_loops(graph_[id]) || is_scatter(graph_[id]) || !add_member(align_to_loops(id)))
+    return false;
   return assignment_.uses.root[id] == id ||
-         std::ranges::all_of(assignment_.uses.users[id], [&](NodeId user) { return push(user); });
+         std::ranges::all_of(assignment_.uses.users[id],
+                             [&](NodeId user) { return add_consumer(user); });
 }
 
-// Computing a value before its time takes memory, unless it has a buffer waiting or is a reduction.
+// Computing a value early adds memory, unless it is a reduction or goes to a buffer of the trace.
 bool Fusion::takes_memory(NodeId root) const {
   const auto has_buffer = [&](NodeId write) {
     return graph_[write].op == Op::Update &&
            graph_[graph_[write].buffer].slot() != ir::kScratchBuffer;
   };
   return graph_[root].op != Op::Reduce && !has_buffer(root) &&
-         !(is_mapped(graph_[root]) &&
+         !(is_inlinable(graph_[root]) &&
            std::ranges::any_of(assignment_.uses.users[root], has_buffer));
 }
 
 void Fusion::add_candidates(const Member& member, std::set<NodeId>& candidates) const {
   const ir::Node& node = graph_[member.id];
-  if (!member.spread && !node.is_version()) {
+  if (!member.is_outer_reduction && !node.is_version()) {
     candidates.insert(assignment_.uses.users[member.id].begin(),
                       assignment_.uses.users[member.id].end());
   }
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const ir::Value& edge = node.inputs[input];
     if (!assignment_.is_done(edge.node) || graph_[edge.node].is_rematerialized() ||
-        addresses(node, input) || !moves_along_all(member.project(edge.window))) {
+        needs_in_memory(node, input) || !moves_along_all(member.project(edge.window))) {
       continue;
     }
     const std::vector<NodeId>& readers = assignment_.uses.users[edge.node];
@@ -301,7 +305,7 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     return arrays.size() <= kMostArrays && rows_are_one_loop();
   };
   const auto is_ready = [&](NodeId id) {
-    return id != kNone && is_mapped(graph_[id]) && assignment_.state[id] == State::Pending &&
+    return id != kNone && is_inlinable(graph_[id]) && assignment_.state[id] == State::Pending &&
            assignment_.uses.root[id] == id &&
            std::ranges::all_of(graph_[id].inputs,
                                [&](const ir::Value& x) { return assignment_.is_done(x.node); });
@@ -318,14 +322,14 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     const NodeId root = assignment_.uses.root[id];
     const bool costs = takes_memory(root);
     if (costs && root - seed >= kNearby) continue;
-    // The rounds of a loop over one array must not all make their temporaries at once.
+    // The iterations of a user's loop over one array must not all make their temporaries at once.
     const bool waits = costs && assignment_.uses.next_library[seed] < root;
     const ir::Node& made = graph_[root];
     const ir::DType dtype = made.op == Op::Update ? made.inputs[0].dtype : made.dtype;
     const ir::Int bytes = waits ? ir::numel(made.shape) * size_of(dtype) : 0;
     if (waits && waiting >= kMostWaiting && waiting_bytes + bytes > ir::kMostAddedBytes) continue;
-    // What is in the way may be some small thing, such as the cast of a bias.
-    while (!attempt([&] { return push(id) && fits(); }) && is_ready(blocker_))
+    // The blocker may be a small op, such as the cast of a bias, that can simply run first.
+    while (!attempt([&] { return add_consumer(id) && fits(); }) && is_ready(blocker_))
       schedule_alone(blocker_);
     if (waits && assignment_.state[id] == State::Open) ++waiting, waiting_bytes += bytes;
   }

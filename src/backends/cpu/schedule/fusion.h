@@ -1,8 +1,8 @@
 // Decides which nodes share a kernel.
 //
-// A group starts from one root and the tree that feeds it, and then takes in readers of its members
-// and of its inputs. A node joins only when all that it waits for is done or in the group, so
-// groups never form a cycle, and one that is finished can run at once.
+// A group starts with one root and the tree of its producers. It then adds consumers of its
+// members, and siblings that read the same inputs. A node joins only when its dependencies are
+// scheduled or in the group, so groups never form a cycle, and a finished one can run at once.
 #pragma once
 
 #include <functional>
@@ -27,14 +27,14 @@ class Fusion {
  private:
   bool attempt(const std::function<bool()>& change);
   bool block_on(ir::NodeId id);
-  bool admit(std::optional<Member> member);
-  bool admit_input(size_t member, size_t input);
+  bool add_member(std::optional<Member> member);
+  bool add_producer(size_t member, size_t input);
   bool may_overwrite(size_t member);
-  bool push(ir::NodeId id);
-  std::optional<Member> anchor(ir::NodeId id);
+  bool add_consumer(ir::NodeId id);
+  std::optional<Member> align_to_loops(ir::NodeId id);
   bool takes_memory(ir::NodeId root) const;
   void order_loops();
-  void classify(size_t member);
+  void classify_reduction(size_t member);
   bool rows_are_one_loop();
   const Member& member_of(ir::NodeId id) const;
   ir::Shape result_strides(const Member& member) const;

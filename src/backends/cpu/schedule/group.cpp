@@ -8,9 +8,9 @@ using ir::Int;
 using ir::Shape;
 
 Shape Member::project(const ir::Window& window, int leading_axes) const {
-  Shape strides(motions.size());
-  for (size_t loop = 0; loop < motions.size(); ++loop) {
-    const auto [axis, step] = motions[loop];
+  Shape strides(loop_axes.size());
+  for (size_t loop = 0; loop < loop_axes.size(); ++loop) {
+    const auto [axis, step] = loop_axes[loop];
     if (axis >= 0) strides[loop] = window.strides[leading_axes + axis] * step;
   }
   return strides;
@@ -21,51 +21,52 @@ Group::Group(ir::NodeId id, const Shape& domain, Member& seed) {
   for (int axis = 0; axis < std::ssize(domain); ++axis) {
     if (domain[axis] == 1) continue;
     loops.push_back(domain[axis]);
-    seed.motions.push_back({axis, 1});
+    seed.loop_axes.push_back({axis, 1});
   }
 }
 
-void Group::split(int loop, Int inner, Member& newcomer) {
+void Group::split(int loop, Int inner, Member& candidate) {
   splits_.push_back(loop);
   if (loop >= first_row_loop()) ++row_loops;
   loops[loop] = loops[loop] / inner;
   loops.insert(loops.begin() + loop + 1, inner);
   const auto refine = [&](Member& member) {
-    const Member::Motion motion = member.motions[loop];
-    member.motions.insert(member.motions.begin() + loop, {motion.axis, motion.step * inner});
+    const Member::LoopAxis loop_axis = member.loop_axes[loop];
+    member.loop_axes.insert(member.loop_axes.begin() + loop,
+                            {loop_axis.axis, loop_axis.step * inner});
   };
   std::ranges::for_each(members, refine);
-  refine(newcomer);
+  refine(candidate);
 }
 
 // Assigns to the axis the loops that together step through it, innermost first.
 bool Group::cover(int axis, Int size, Int stride, Shape& loop_strides, Member& member) {
   for (Int step = 1; step != size;) {
     int loop = rank() - 1;
-    while (loop >= 0 && (member.motions[loop].axis >= 0 || loop_strides[loop] != stride * step))
+    while (loop >= 0 && (member.loop_axes[loop].axis >= 0 || loop_strides[loop] != stride * step))
       --loop;
     if (loop < 0) return false;
     const Int rest = size / step;
     if (loops[loop] == rest) {
-      member.motions[loop] = {axis, step};
+      member.loop_axes[loop] = {axis, step};
       return true;
     }
     if (loops[loop] > rest) {
       if (loops[loop] % rest != 0) return false;
       split(loop, rest, member);
       loop_strides.insert(loop_strides.begin() + loop, loop_strides[loop] * rest);
-      member.motions[loop + 1] = {axis, step};
+      member.loop_axes[loop + 1] = {axis, step};
       return true;
     }
     if (rest % loops[loop] != 0) return false;
-    member.motions[loop] = {axis, step};
+    member.loop_axes[loop] = {axis, step};
     step *= loops[loop];
   }
   return true;
 }
 
 std::optional<Member> Group::place(ir::NodeId id, const ir::Window& window, Shape loop_strides) {
-  Member member{id, std::vector<Member::Motion>(loops.size())};
+  Member member{id, std::vector<Member::LoopAxis>(loops.size())};
   const ir::Axes order = ir::stride_order(window);
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (window.strides[*axis] != 0 &&
@@ -76,7 +77,7 @@ std::optional<Member> Group::place(ir::NodeId id, const ir::Window& window, Shap
   // The axes on which the array does not vary take the loops that are left, in order.
   Int stride = 1;
   for (int loop = rank(); loop-- > 0;) {
-    if (member.motions[loop].axis >= 0) continue;
+    if (member.loop_axes[loop].axis >= 0) continue;
     if (loop_strides[loop] != 0) return std::nullopt;
     loop_strides[loop] = stride;
     stride *= loops[loop];
@@ -92,7 +93,8 @@ std::optional<Member> Group::place(ir::NodeId id, const ir::Window& window, Shap
 
 void Group::restore_loops(const Shape& before) {
   for (size_t rank = loops.size(); rank > before.size(); --rank, splits_.pop_back()) {
-    for (Member& member : members) member.motions.erase(member.motions.begin() + splits_.back());
+    for (Member& member : members)
+      member.loop_axes.erase(member.loop_axes.begin() + splits_.back());
   }
   loops = before;
 }
@@ -103,7 +105,7 @@ void Group::reorder(const ir::Axes& order) {
     for (size_t i = 0; i < order.size(); ++i) items[i] = old[order[i]];
   };
   apply(loops);
-  for (Member& member : members) apply(member.motions);
+  for (Member& member : members) apply(member.loop_axes);
 }
 
 }  // namespace tarry::cpu

@@ -1,4 +1,4 @@
-// Nodes that share one nest of loops, and how each one's axes lie along those loops.
+// A fusion group: the nodes that share one loop nest, and how their axes map to its loops.
 //
 // Members may see the same elements under other shapes: permuted, split or merged. Loops are split
 // until each moves along a single axis of every member.
@@ -11,27 +11,27 @@
 namespace tarry::cpu {
 
 struct Member {
-  struct Motion {
+  struct LoopAxis {
     int axis = -1;  // of the node's domain; -1 if the node does not vary along this loop
     ir::Int step = 0;
   };
 
-  // A stride for each loop, from a window whose last axes are the node's domain.
+  // Returns a stride for each loop, given a window whose last axes are the node's domain.
   ir::Shape project(const ir::Window& window, int leading_axes = 0) const;
 
   ir::NodeId id;
-  std::vector<Motion> motions;  // one for each loop
-  bool spread = false;          // a reduction whose result is complete only after the loops
-  size_t operands = 0;          // at most this many are needed by it and the members before it
+  std::vector<LoopAxis> loop_axes;  // one for each loop
+  bool is_outer_reduction = false;  // a reduction whose result is complete only after the loops
+  size_t operands = 0;  // an upper bound on the operands of it and the members before it
 };
 
 struct Group {
-  // Starts with one loop for each axis of `domain`. `seed` says how they lie, and is not added.
+  // Starts with one loop for each axis of `domain`. It fills in `seed`, but does not add it.
   Group(ir::NodeId id, const ir::Shape& domain, Member& seed);
   Group() = default;
 
-  // Lays a node along the loops, so that each step of a loop moves as far in some array by
-  // `loop_strides` as the node's axes do by `window`. It may split loops, even when it fails.
+  // Maps a node's axes to the loops, so that `window` over the axes and `loop_strides` over the
+  // loops address the same elements of some array. It may split loops, even when it fails.
   std::optional<Member> place(ir::NodeId id, const ir::Window& window, ir::Shape loop_strides);
   // Undoes the splits that were made since the loops were `before`.
   void restore_loops(const ir::Shape& before);
@@ -44,7 +44,7 @@ struct Group {
   std::vector<Member> members;
 
  private:
-  void split(int loop, ir::Int inner, Member& newcomer);
+  void split(int loop, ir::Int inner, Member& candidate);
   bool cover(int axis, ir::Int size, ir::Int stride, ir::Shape& loop_strides, Member& member);
 
   std::vector<int> splits_;  // the loop that each one divided

@@ -30,10 +30,10 @@ class NestBuilder {
     nest_.whole_rows = group_.row_loops > 0;
     for (const Member* member : members) compute(*member);
     for (const Member* member : members) {
-      if (!member->spread) keep_if_needed(*member);
+      if (!member->is_outer_reduction) keep_if_needed(*member);
     }
     for (const Member* member : members) {
-      if (member->spread) spread(*member);
+      if (member->is_outer_reduction) add_outer_reduction(*member);
     }
     for (const Member* member : members)
       assignment_.state[member->id] = BufferAssignment::State::Done;
@@ -64,7 +64,7 @@ class NestBuilder {
     return add({.op = op, .dtype = dtype, .operand = add_operand(std::move(access))});
   }
 
-  int formula(NodeId id) {
+  int rematerialize(NodeId id) {
     if (const auto known = computed_.find(id); known != computed_.end()) return known->second;
     const ir::Node& node = graph_[id];
     Instruction instruction{node.op, node.dtype};
@@ -74,15 +74,16 @@ class NestBuilder {
       return computed_[id] = load(std::move(access));
     }
     if (node.op == Op::Const) instruction.bits = node.as<ir::ConstAttrs>().bits;
-    for (const ir::Value& input : node.inputs) instruction.args.push_back(formula(input.node));
+    for (const ir::Value& input : node.inputs)
+      instruction.args.push_back(rematerialize(input.node));
     return computed_[id] = add(std::move(instruction));
   }
 
   int read(const Member& member, const ir::Value& edge) {
-    if (graph_[edge.node].uniform) return formula(edge.node);
+    if (graph_[edge.node].uniform) return rematerialize(edge.node);
     if (!assignment_.is_done(edge.node)) return computed_.at(edge.node);
     Access access = over_loops(member, assignment_.resolve(edge));
-    // Only reads of one node are compared: what merely happens to be equal would cost a guard.
+    // Only reads of the same node are compared, because each comparison of sizes adds a guard.
     for (auto [it, end] = loads_.equal_range(edge.node); it != end; ++it) {
       if (same_access(access, nest_.operands[nest_.code[it->second].operand])) return it->second;
     }
@@ -92,13 +93,13 @@ class NestBuilder {
   void compute(const Member& member) {
     const ir::Node& node = graph_[member.id];
     Instruction instruction{.op = node.op, .dtype = node.dtype, .combine = node.combine};
-    for (size_t i = addresses(node, 0) ? 1 : 0; i < node.inputs.size(); ++i) {
+    for (size_t i = needs_in_memory(node, 0) ? 1 : 0; i < node.inputs.size(); ++i) {
       instruction.args.push_back(read(member, node.inputs[i]));
     }
-    if (addresses(node, 0)) {
+    if (needs_in_memory(node, 0)) {
       if (node.op == Op::Update && !is_scatter(node) && assignment_.is_unplaced(node.inputs[0])) {
         ir::Axes order;
-        for (const auto [axis, step] : member.motions) {
+        for (const auto [axis, step] : member.loop_axes) {
           if (axis >= 0 && std::ranges::count(order, axis) == 0) order.push_back(axis);
         }
         assignment_.place_buffer(node.inputs[0], order);
@@ -114,12 +115,12 @@ class NestBuilder {
     }
     add_record(nest_.records, node.record);
     if (node.op == Op::Update) nest_.updates.push_back(member.id);
-    const bool passes_through = node.op == Op::Copy || member.spread;
+    const bool passes_through = node.op == Op::Copy || member.is_outer_reduction;
     computed_[member.id] = passes_through ? instruction.args[0] : add(std::move(instruction));
   }
 
-  // A dense layout that follows the loops, unless a reader needs the node's own. Returns the home's
-  // window and the strides for the loops.
+  // Chooses a dense layout in the order of the loops, unless a reader needs row-major order.
+  // Returns the location's window and the strides for the loops.
   std::pair<ir::Window, Shape> choose_layout(const Member& member) const {
     const ir::Window own = ir::row_major(graph_[member.id].shape);
     const Shape numbering = member.project(own);
@@ -129,23 +130,25 @@ class NestBuilder {
     }
     const ir::Axes order = ir::stride_order(along_loops);
     along_loops = ir::row_major(along_loops.sizes);
-    ir::Window home = ir::permuted(along_loops, order);
-    if (assignment_.suits_readers(member.id, home)) return {std::move(home), along_loops.strides};
+    ir::Window location = ir::permuted(along_loops, order);
+    if (assignment_.readers_accept(member.id, location))
+      return {std::move(location), along_loops.strides};
     return {own, numbering};
   }
 
-  // An input that nothing else needs, and that is read just as `dtype` and `strides` will write.
+  // Finds an input to overwrite in place. Nothing else may need it, and it must be read with the
+  // strides and element size that the result is written with.
   int reusable_storage(DType dtype, const Shape& strides) const {
     int best = -1;
     for (const auto& [node, instruction] : loads_) {
       const int storage = nest_.operands[nest_.code[instruction].operand].storage;
-      const auto agrees = [&](const Instruction& step) {
-        if (step.operand < 0 || nest_.operands[step.operand].storage != storage) return true;
-        const Access& access = nest_.operands[step.operand];
-        return step.op == Op::Buffer && ir::size_of(access.dtype) == ir::size_of(dtype) &&
+      const auto agrees = [&](const Instruction& inst) {
+        if (inst.operand < 0 || nest_.operands[inst.operand].storage != storage) return true;
+        const Access& access = nest_.operands[inst.operand];
+        return inst.op == Op::Buffer && ir::size_of(access.dtype) == ir::size_of(dtype) &&
                access.window.offset == 0 && access.window.strides == strides;
       };
-      if (storage > best && assignment_.is_spent(storage, group_) &&
+      if (storage > best && assignment_.is_reusable(storage, group_) &&
           std::ranges::all_of(nest_.code, agrees))
         best = storage;
     }
@@ -161,16 +164,16 @@ class NestBuilder {
     // A copy made for a library step has no user in the graph.
     if (node.is_version() || (!users.empty() && std::ranges::none_of(users, is_pending))) return;
     for (NodeId user : users) {
-      const auto home = is_pending(user) ? std::nullopt : assignment_.home_through(user);
-      if (home && assignment_.suits_readers(member.id, home->window))
-        return assignment_.settle(member.id, *home);
+      const auto location = is_pending(user) ? std::nullopt : assignment_.stored_location(user);
+      if (location && assignment_.readers_accept(member.id, location->window))
+        return assignment_.assign(member.id, *location);
     }
     const ir::Window own = ir::row_major(node.shape);
     auto [window, strides] =
         users.empty() ? std::pair(own, member.project(own)) : choose_layout(member);
     int storage = reusable_storage(node.dtype, strides);
     if (storage < 0) storage = assignment_.new_storage(member.id);
-    assignment_.settle(member.id, {storage, node.dtype, std::move(window)});
+    assignment_.assign(member.id, {storage, node.dtype, std::move(window)});
     const int operand = add_operand({storage, node.dtype, {group_.loops, std::move(strides), 0}});
     add({.op = Op::Update,
          .dtype = node.dtype,
@@ -178,31 +181,33 @@ class NestBuilder {
          .operand = operand});
   }
 
-  void spread(const Member& member) {
+  void add_outer_reduction(const Member& member) {
     const ir::Node& node = graph_[member.id];
     auto [window, strides] = choose_layout(member);
-    Access home;
+    Access location;
     if (strides == member.project(ir::row_major(node.shape))) {
       std::vector<int> busy;
       busy.reserve(nest_.operands.size());
       for (const Access& operand : nest_.operands) busy.push_back(operand.storage);
-      home = assignment_.place_result(member.id, busy, nest_.updates);
+      location = assignment_.place_result(member.id, busy, nest_.updates);
     } else {
-      home = {assignment_.new_storage(member.id), node.dtype, std::move(window)};
-      assignment_.settle(member.id, home);
+      location = {assignment_.new_storage(member.id), node.dtype, std::move(window)};
+      assignment_.assign(member.id, location);
     }
     const DType wide = ir::is_float(node.dtype) ? DType::F64 : DType::I64;
     int value = computed_.at(member.id);
     if (strides.back() == 0)
       value = add({.op = Op::Reduce, .dtype = wide, .args = {value}, .combine = node.combine});
     value = add({.op = Op::Cast, .dtype = wide, .args = {value}});
-    const int operand = add_operand({home.storage, wide, {group_.loops, std::move(strides), 0}});
+    const int operand =
+        add_operand({location.storage, wide, {group_.loops, std::move(strides), 0}});
     add({.op = Op::Update,
          .dtype = wide,
          .args = {value},
          .operand = operand,
          .combine = node.combine});
-    nest_.spreads.push_back({operand, node.combine, std::move(home), ir::numel(node.shape)});
+    nest_.outer_reductions.push_back(
+        {operand, node.combine, std::move(location), ir::numel(node.shape)});
   }
 
   // Applies one edit to the list of loops and to each operand's strides.
@@ -261,20 +266,20 @@ LoopNest build_nest(const Group& group, BufferAssignment& assignment) {
 }
 
 std::optional<LoopNest> as_matrix_nest(LoopNest nest, const Access& matrix) {
-  if (nest.whole_rows || nest.transposes || !nest.spreads.empty() ||
+  if (nest.whole_rows || nest.transposes || !nest.outer_reductions.empty() ||
       ir::numel(nest.loops) != ir::numel(matrix.window.sizes)) {
     return std::nullopt;
   }
   const ir::Window grid = ir::row_major(matrix.window.sizes);
-  for (const Instruction& step : nest.code) {
-    if (step.operand < 0) continue;
-    Access& operand = nest.operands[step.operand];
+  for (const Instruction& inst : nest.code) {
+    if (inst.operand < 0) continue;
+    Access& operand = nest.operands[inst.operand];
     operand.window = ir::make_window(nest.loops, operand.window.strides, operand.window.offset);
     auto window = ir::compose(grid, operand.window);
-    if (!window || (step.op == Op::Update && step.args.size() > 1)) return std::nullopt;
+    if (!window || (inst.op == Op::Update && inst.args.size() > 1)) return std::nullopt;
     operand.window = *std::move(window);
     if (operand.storage == matrix.storage &&
-        (step.op == Op::Gather || !same_access(operand, matrix))) {
+        (inst.op == Op::Gather || !same_access(operand, matrix))) {
       return std::nullopt;
     }
   }

@@ -1,4 +1,5 @@
-// Turns a finished group into loops: gives its results assignment, and writes its loop IR.
+// Turns a finished group into a loop nest. It assigns memory to the results, and writes the loop
+// IR.
 #pragma once
 
 #include "backends/cpu/exec/loop_step.h"
@@ -10,7 +11,7 @@ namespace tarry::cpu {
 // Marks the members as done.
 LoopNest build_nest(const Group& group, BufferAssignment& assignment);
 
-// The nest as two loops over a row-major matrix that it reads from `storage`, if it can be that.
+// Rewrites the nest as two loops over `matrix`, so that it can be an epilogue, if that is possible.
 std::optional<LoopNest> as_matrix_nest(LoopNest nest, const Access& matrix);
 
 }  // namespace tarry::cpu

@@ -15,7 +15,7 @@ using ir::kNone;
 using ir::NodeId;
 using ir::Op;
 
-// How far back to look for a product to be the epilogue of, or a batch to join.
+// A nest looks this many steps back for a GEMM to be the epilogue of, or for a batch to join.
 constexpr int kReach = 8;
 
 class Scheduler {
@@ -33,8 +33,8 @@ class Scheduler {
   }
 
  private:
-  // Writes wait for the checks before them. Most checks look at indices that the program is given,
-  // and once those are out of the way, an optimizer's update can join its gradient's kernel.
+  // A write waits for the checks before it, which would keep an optimizer's update from fusing with
+  // its gradient. Most checks only look at indices among the program's inputs, so they run first.
   void schedule_checks_of_inputs() {
     std::vector<bool> is_early(graph_.size());
     for (NodeId id = 0; id < std::ssize(is_early); ++id) {
@@ -61,12 +61,12 @@ class Scheduler {
       }
     }
     for (const auto& step : plan_.steps) {
-      auto* product = dynamic_cast<ProductStep*>(step.get());
-      if (product == nullptr) continue;
-      const int result = product->writes[0];
+      auto* gemm = dynamic_cast<GemmStep*>(step.get());
+      if (gemm == nullptr) continue;
+      const int result = gemm->writes[0];
       if (plan_.storages[result].slot == ir::kScratchBuffer &&
           first_user[result] == last_user[result]) {
-        product->keep_result_private();
+        gemm->keep_result_private();
       }
     }
   }
@@ -87,10 +87,10 @@ class Scheduler {
   void add_loops(const LoopNest& nest) {
     auto& steps = plan_.steps;
     for (auto it = steps.end(); it != steps.begin() && steps.end() - it < kReach;) {
-      auto* product = dynamic_cast<ProductStep*>((--it)->get());
-      if (product == nullptr) continue;
-      const auto in_the_way = [&](const auto& step) { return depends(*step, *product); };
-      if (std::none_of(it + 1, steps.end(), in_the_way) && attach_epilogue(*product, nest)) {
+      auto* gemm = dynamic_cast<GemmStep*>((--it)->get());
+      if (gemm == nullptr) continue;
+      const auto blocks = [&](const auto& step) { return depends(*step, *gemm); };
+      if (std::none_of(it + 1, steps.end(), blocks) && attach_epilogue(*gemm, nest)) {
         std::rotate(it, it + 1, steps.end());
         return;
       }
@@ -100,7 +100,7 @@ class Scheduler {
 
   void add_to_batch(const LoopNest& nest) {
     auto step = std::make_unique<LoopStep>(nest, plan_.numbers, kernels_);
-    // Temporaries that are made side by side cannot share memory, nor stay in the cache.
+    // Temporaries of one batch are alive together, so they could not share memory or stay in cache.
     const bool may_move = std::ranges::all_of(step->writes, [&](int storage) {
       return plan_.storages[storage].slot != ir::kScratchBuffer ||
              plan_.storages[storage].bytes <= 8 || std::ranges::count(step->reads, storage) > 0 ||
@@ -116,19 +116,19 @@ class Scheduler {
     steps.push_back(std::make_unique<BatchStep>(std::move(step)));
   }
 
-  bool attach_epilogue(ProductStep& product, const LoopNest& nest) {
-    if (!product.matrix ||
-        std::ranges::count(nest.operands, product.matrix->storage, &Access::storage) == 0) {
+  bool attach_epilogue(GemmStep& gemm, const LoopNest& nest) {
+    if (!gemm.matrix ||
+        std::ranges::count(nest.operands, gemm.matrix->storage, &Access::storage) == 0) {
       return false;
     }
-    for (const Instruction& step : nest.code) {
-      if (step.op == Op::Update &&
-          std::ranges::count(product.reads, nest.operands[step.operand].storage) > 0) {
+    for (const Instruction& inst : nest.code) {
+      if (inst.op == Op::Update &&
+          std::ranges::count(gemm.reads, nest.operands[inst.operand].storage) > 0) {
         return false;
       }
     }
-    // A write is skipped by putting its buffer back, which would undo another in the same step.
-    for (NodeId first : product.updates) {
+    // A write is skipped by restoring its buffer, which would also undo another write of the step.
+    for (NodeId first : gemm.updates) {
       for (NodeId second : nest.updates) {
         if (graph_[first].buffer == graph_[second].buffer &&
             graph_[first].condition != graph_[second].condition) {
@@ -136,8 +136,8 @@ class Scheduler {
         }
       }
     }
-    const auto tiled = as_matrix_nest(nest, *product.matrix);
-    if (tiled) product.attach(std::make_unique<LoopStep>(*tiled, plan_.numbers, kernels_));
+    const auto tiled = as_matrix_nest(nest, *gemm.matrix);
+    if (tiled) gemm.attach(std::make_unique<LoopStep>(*tiled, plan_.numbers, kernels_));
     return tiled.has_value();
   }
 

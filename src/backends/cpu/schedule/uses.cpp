@@ -10,10 +10,10 @@ using ir::NodeId;
 using ir::Op;
 
 constexpr int kLargestTree = 64;
-// A node may be put off past this many library nodes whatever memory that takes.
+// A node may be delayed past this many library nodes, however much memory that keeps alive.
 constexpr int kFewLibraryNodes = 2;
 
-// Putting such a node off keeps two arrays alive instead of one, as in a long sum of products.
+// Delaying such a node keeps two arrays alive instead of one, as in a long sum of matmuls.
 bool joins_library_result(const ir::Graph& graph, const ir::Node& node) {
   const auto is_array = [&](const ir::Value& input) {
     return !graph[input.node].is_rematerialized() &&
@@ -26,7 +26,7 @@ bool joins_library_result(const ir::Graph& graph, const ir::Node& node) {
 
 ir::Int bytes_of(const ir::Node& node) { return ir::numel(node.shape) * size_of(node.dtype); }
 
-// The bytes of the stored temporaries that this node needs, and no node from `end` on does.
+// Counts the bytes of the stored temporaries that this node reads and no node from `end` on reads.
 ir::Int bytes_freed_by(const ir::Graph& graph, const Uses& uses, NodeId id, NodeId end,
                        int depth = 0) {
   const ir::Node& node = graph[id];
@@ -38,8 +38,8 @@ ir::Int bytes_freed_by(const ir::Graph& graph, const Uses& uses, NodeId id, Node
         &*std::ranges::find(node.inputs, edge.node, &ir::Value::node) != &edge) {
       continue;
     }
-    const bool stored = !is_mapped(source) || addresses(node, i) || !takes_all(graph, edge) ||
-                        uses.users[edge.node].size() > 1;
+    const bool stored = !is_inlinable(source) || needs_in_memory(node, i) ||
+                        !reads_each_once(graph, edge) || uses.users[edge.node].size() > 1;
     bytes += stored ? bytes_of(source) : bytes_freed_by(graph, uses, edge.node, end, depth + 1);
   }
   return bytes;
@@ -47,7 +47,7 @@ ir::Int bytes_freed_by(const ir::Graph& graph, const Uses& uses, NodeId id, Node
 
 }  // namespace
 
-bool takes_all(const ir::Graph& graph, const ir::Value& edge) {
+bool reads_each_once(const ir::Graph& graph, const ir::Value& edge) {
   return edge.window.offset == 0 && ir::numel(edge.shape()) == ir::numel(graph[edge.node].shape) &&
          ir::is_dense(edge.window);
 }
@@ -73,24 +73,26 @@ Uses::Uses(const ir::Graph& graph) {
   std::vector<int> tree_size(graph.size(), 1);
   for (NodeId id = graph.size(), library = id; id-- > 0;) {
     next_library[id] = library = is_library(graph[id].op) ? id : library;
-    if (!is_mapped(graph[id]) || users[id].empty()) continue;
+    if (!is_inlinable(graph[id]) || users[id].empty()) continue;
     const NodeId tree = root[users[id].front()];
     const auto computes_it = [&](NodeId user) {
       for (size_t i = 0; i < graph[user].inputs.size(); ++i) {
         const ir::Value& edge = graph[user].inputs[i];
-        if (edge.node == id && (addresses(graph[user], i) || !takes_all(graph, edge))) return false;
+        if (edge.node == id && (needs_in_memory(graph[user], i) || !reads_each_once(graph, edge)))
+          return false;
       }
       return root[user] == tree;
     };
-    // A loop over chunks often takes a little of each large result, and joins those at its end.
-    const auto hoards = [&] {
+    // A loop over chunks often takes a small part of each large result, and combines the parts at
+    // its end. Delaying them until then would keep all the large results alive.
+    const auto raises_peak_memory = [&] {
       NodeId end = id;
       for (int passed = 0; passed <= kFewLibraryNodes && end < tree; ++passed)
         end = next_library[end + 1];
       return end < tree && bytes_freed_by(graph, *this, id, end) > bytes_of(graph[id]);
     };
     if (tree_size[tree] < kLargestTree && std::ranges::all_of(users[id], computes_it) &&
-        !(library < tree && joins_library_result(graph, graph[id])) && !hoards()) {
+        !(library < tree && joins_library_result(graph, graph[id])) && !raises_peak_memory()) {
       root[id] = tree;
       ++tree_size[tree];
     }

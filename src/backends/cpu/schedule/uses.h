@@ -1,4 +1,4 @@
-// Who reads each node, and which nodes are worth a place in memory.
+// Finds the users of each node, and the nodes that are computed inside their user's kernel.
 #pragma once
 
 #include "ir/graph.h"
@@ -6,20 +6,20 @@
 namespace tarry::cpu {
 
 // Whether it can be computed element by element, in the loops of whatever reads it.
-inline bool is_mapped(const ir::Node& node) {
+inline bool is_inlinable(const ir::Node& node) {
   return !node.uniform && (ir::is_elementwise(node.op) || node.op == ir::Op::Gather);
 }
 
 inline bool runs_in_loops(const ir::Node& node) {
-  return is_mapped(node) || node.op == ir::Op::Reduce || node.op == ir::Op::Update;
+  return is_inlinable(node) || node.op == ir::Op::Reduce || node.op == ir::Op::Update;
 }
 
 inline bool is_scatter(const ir::Node& node) {
   return node.op == ir::Op::Update && node.inputs.size() > 2;
 }
 
-// Whether the node needs this input in memory.
-inline bool addresses(const ir::Node& node, size_t input) {
+// Whether the node computes addresses in this input, so that it cannot be inlined.
+inline bool needs_in_memory(const ir::Node& node, size_t input) {
   return !runs_in_loops(node) ||
          (input == 0 && (node.op == ir::Op::Gather || node.op == ir::Op::Update));
 }
@@ -29,19 +29,19 @@ inline const ir::Shape& domain_of(const ir::Node& node) {
   return node.op == ir::Op::Reduce ? node.inputs[0].shape() : node.shape;
 }
 
-// Whether the edge takes each element of its node exactly once.
-bool takes_all(const ir::Graph& graph, const ir::Value& edge);
+// Whether the edge reads each element of its node exactly once.
+bool reads_each_once(const ir::Graph& graph, const ir::Value& edge);
 
 struct Uses {
   explicit Uses(const ir::Graph& graph);
-  // For a node that was appended to the graph.
+  // Adds a node that was appended to the graph.
   void add(const ir::Graph& graph, ir::NodeId id);
 
   std::vector<std::vector<ir::NodeId>> users;
   std::vector<ir::NodeId> overwriter;  // of a version
-  // A node whose only purpose is another's value is computed along with that one, its *root*.
+  // A node that only feeds one expression tree is computed in the kernel of that tree's *root*.
   std::vector<ir::NodeId> root;
-  std::vector<ir::NodeId> next_library;  // the first node from this one on that runs in no loops
+  std::vector<ir::NodeId> next_library;  // the first library node at or after this one
 };
 
 }  // namespace tarry::cpu

@@ -1,4 +1,4 @@
-// Products of bfloat16 pairs in AMX's eight tile registers, each of 16 rows of 64 bytes.
+// GEMM on bfloat16 pairs in AMX's eight tile registers, each of 16 rows of 64 bytes.
 //
 // `Tiles` supplies the instructions, so that tests can run all of this on a scalar model of them.
 #pragma once
@@ -87,8 +87,8 @@ struct TileBlock {
     if constexpr (kTall && kWide) visit.template operator()<kTileC + 3>(c + kTileSide * (ldc + 1));
   }
 
-  static void multiply(const PanelProduct& p, int64_t row, int64_t column, const char*& upcoming) {
-    const int64_t lda = p.lda, ldb = p.ldb, ldc = p.ldc, step = p.upcoming.per_step;
+  static void multiply(const PanelGemm& p, int64_t row, int64_t column, const char*& prefetch) {
+    const int64_t lda = p.lda, ldb = p.ldb, ldc = p.ldc, step = p.prefetch.per_step;
     const int64_t below = kTall ? kTileSide * lda : 0, right = kWide ? kTileSide : 0;
     const float *a = p.a + row * lda, *b = p.b + column;
     float* const c = p.c + row * ldc + column;
@@ -96,21 +96,21 @@ struct TileBlock {
       p.accumulate ? Tiles::template load<kTile>(sums, ldc) : Tiles::template zero<kTile>();
     });
     const int64_t whole = p.depth / kTileSide * kTileSide, rest = p.depth - whole;
-    const char* next = upcoming;
+    const char* next = prefetch;
     for (int64_t k = 0; k < whole; k += kTileSide) {
-      // Storing a tile holds everything up while it waits for its lines.
+      // A tile store stalls until its lines are in cache, so they are prefetched.
       for (int64_t i = k / 4; k < 4 * kAmxSide && i < k / 4 + 4; ++i) {
         __builtin_prefetch(c + i * ldc, 1);
         __builtin_prefetch(c + i * ldc + right, 1);
       }
-      // A panel is two blocks wide, and each fetches half of the lines.
+      // A panel is two blocks wide, and each prefetches half of the lines.
       if (next != nullptr) {
 #pragma GCC unroll 8
         for (int i = 0; i < kTileSide / 2; ++i, next += step) __builtin_prefetch(next, 0, 2);
       }
       add(a + k, a + below + k, lda, b + k * ldb, b + k * ldb + right, ldb);
     }
-    upcoming = next;
+    prefetch = next;
     if (rest > 0) {
       // Both sides get zeros, as one zero would not hide a NaN on the other.
       alignas(64) float ends[4][kTileSide * kTileSide];
@@ -126,11 +126,11 @@ struct TileBlock {
 };
 
 template <typename Tiles>
-void multiply_in_tiles(const PanelProduct& p) {
+void multiply_in_tiles(const PanelGemm& p) {
   int64_t configured_rows = 0, configured_columns = 0;
   for (int64_t row = 0; row < p.rows; row += kAmxSide) {
-    const char* upcoming = p.upcoming.data;
-    if (upcoming != nullptr) upcoming += row / kAmxSide * p.upcoming.per_tile;
+    const char* prefetch = p.prefetch.data;
+    if (prefetch != nullptr) prefetch += row / kAmxSide * p.prefetch.per_tile;
     for (int64_t column = 0; column < p.columns; column += kAmxSide) {
       const int64_t rows = least(kAmxSide, p.rows - row),
                     columns = least(kAmxSide, p.columns - column);
@@ -141,7 +141,7 @@ void multiply_in_tiles(const PanelProduct& p) {
                             : tall       ? TileBlock<Tiles, true, false>::multiply
                             : wide       ? TileBlock<Tiles, false, true>::multiply
                                          : TileBlock<Tiles, false, false>::multiply;
-      multiply(p, row, column, upcoming);
+      multiply(p, row, column, prefetch);
     }
   }
 }
@@ -155,7 +155,7 @@ constexpr Microkernel kTileKernel = {.multiply = multiply_in_tiles<Tiles>,
                                      .speed = 8};
 
 #if defined(__AVX512F__)
-// Strides count floats. The compiler knows nothing of the registers, so the order is kept by force.
+// Strides count floats. The compiler knows nothing of the registers, so `volatile` keeps the order.
 struct Amx {
   static TARRY_INLINE void store_config(TileConfig& to) { asm volatile("sttilecfg %0" : "=m"(to)); }
   static TARRY_INLINE void load_config(const TileConfig& from) {

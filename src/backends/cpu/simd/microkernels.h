@@ -1,4 +1,4 @@
-// The tiles of a matrix product, and dot products for a few rows.
+// The register tiles of a GEMM, and dot products for a few rows.
 #pragma once
 
 #include "backends/cpu/simd/vector.h"
@@ -19,23 +19,23 @@ TARRY_INLINE void multiply_add(Floats& sum, Floats a, Floats b) {
   }
 }
 
-template <int kRows, int kVectors, bool kPairs, bool kFetches>
-void multiply_tile(const PanelProduct& p, int64_t row, const char*& upcoming) {
+template <int kRows, int kVectors, bool kPairs, bool kPrefetches>
+void multiply_tile(const PanelGemm& p, int64_t row, const char*& prefetch) {
   // Rounding errors grow with the length of a running sum. This keeps them near eager's.
   constexpr int64_t kLongestSum = 192;
   const int64_t lda = p.lda, ldb = p.ldb, ldc = p.ldc, last = p.columns - (kVectors - 1) * kLanes;
   const float *a = p.a + row * lda, *b = p.b;
   float* const c = p.c + row * ldc;
-  const char* next = upcoming;
-  const int64_t step = p.upcoming.per_step;
-  upcoming += p.upcoming.per_tile;
+  const char* next = prefetch;
+  const int64_t step = p.prefetch.per_step;
+  prefetch += p.prefetch.per_tile;
   int64_t done = 0;
   do {
     Floats sums[kRows][kVectors] = {};
     const auto advance = [&](const float* end) __attribute__((always_inline)) {
 #pragma GCC unroll 2
       for (; a != end; ++a, b += ldb) {
-        if constexpr (kFetches) __builtin_prefetch(next, 0, 2), next += step;
+        if constexpr (kPrefetches) __builtin_prefetch(next, 0, 2), next += step;
         Floats line[kVectors];
 #pragma GCC unroll 4
         for (int j = 0; j < kVectors; ++j) line[j] = load(b + j * kLanes);
@@ -48,12 +48,13 @@ void multiply_tile(const PanelProduct& p, int64_t row, const char*& upcoming) {
       }
     };
     const float* const end = a + least(kLongestSum, p.depth - done);
-    // A row at a time, as a burst of misses would hold up the loads of the operands.
+    // C is prefetched a row at a time, because a burst of misses would stall the operands' loads.
     for (int64_t i = 0, pause = (end - a) / 8; done == 0 && i < kRows; ++i, advance(a + pause)) {
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors * kLanes; j += 16) {
         __builtin_prefetch(c + i * ldc + j, 1);
-        if (p.companion != nullptr) __builtin_prefetch(p.companion + (row + i) * ldc + j, 0, 2);
+        if (p.epilogue_operand != nullptr)
+          __builtin_prefetch(p.epilogue_operand + (row + i) * ldc + j, 0, 2);
       }
     }
     advance(end);
@@ -73,31 +74,31 @@ void multiply_tile(const PanelProduct& p, int64_t row, const char*& upcoming) {
   } while ((done += kLongestSum) < p.depth);
 }
 
-template <int kRows, int kVectors, bool kPairs, bool kFetches>
-TARRY_INLINE void multiply_rows(const PanelProduct& p, int64_t row, const char* upcoming) {
+template <int kRows, int kVectors, bool kPairs, bool kPrefetches>
+TARRY_INLINE void multiply_rows(const PanelGemm& p, int64_t row, const char* prefetch) {
   // A tile of one or two rows is slow, so the last two tiles share what is left.
   for (int64_t left = p.rows - row;
        left >= kRows && (kRows < 5 || left == kRows || left > kRows + 2);
        left -= kRows, row += kRows) {
-    multiply_tile<kRows, kVectors, kPairs, kFetches>(p, row, upcoming);
+    multiply_tile<kRows, kVectors, kPairs, kPrefetches>(p, row, prefetch);
   }
   if constexpr (kRows > 1) {
-    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kPairs, kFetches>(p, row, upcoming);
+    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kPairs, kPrefetches>(p, row, prefetch);
   }
 }
 
 template <bool kPairs, int kVectors = kPanelVectors>
-void multiply_panel(const PanelProduct& p) {
+void multiply_panel(const PanelGemm& p) {
   if constexpr (kVectors > 1) {
     if (p.columns <= (kVectors - 1) * kLanes) return multiply_panel<kPairs, kVectors - 1>(p);
   }
   if constexpr (kVectors < kPanelVectors) {
     // A narrower tile needs more rows to hide the latency of its sums.
     multiply_rows<8, kVectors, kPairs, false>(p, 0, nullptr);
-  } else if (p.upcoming.data == nullptr) {
+  } else if (p.prefetch.data == nullptr) {
     multiply_rows<kTileRows, kVectors, kPairs, false>(p, 0, nullptr);
   } else {
-    multiply_rows<kTileRows, kVectors, kPairs, true>(p, 0, p.upcoming.data);
+    multiply_rows<kTileRows, kVectors, kPairs, true>(p, 0, p.prefetch.data);
   }
 }
 

@@ -21,15 +21,15 @@ struct Dropout {
   float scale;
 };
 
-// Memory that is needed next, to be brought into the L2 cache meanwhile: one line for each step of
-// the depth in each tile of rows.
-struct Upcoming {
+// Memory to prefetch into the L2 cache during a microkernel, one line for each step along K in each
+// tile of rows.
+struct Prefetch {
   const char* data = nullptr;
   int64_t per_step = 0, per_tile = 0;
 };
 
 // C (+)= A B, for at most one panel of columns. B's rows are readable to a multiple of the lanes.
-struct PanelProduct {
+struct PanelGemm {
   int64_t rows, columns, depth;
   const float* a;
   int64_t lda;
@@ -38,26 +38,26 @@ struct PanelProduct {
   float* c;
   int64_t ldc;
   bool accumulate;
-  Upcoming upcoming = {};
-  // A matrix that is laid out like C, and needed when this one is finished; or null.
-  const float* companion = nullptr;
+  Prefetch prefetch = {};
+  // The epilogue's input with the layout of C, which is prefetched. It may be null.
+  const float* epilogue_operand = nullptr;
 };
 
-// The innermost loop of a product, and the blocks that suit it. Depths count 32-bit elements, which
+// The innermost loop of a GEMM, and the block sizes that suit it. K counts 32-bit elements, which
 // are floats or pairs of bfloat16s.
 struct Microkernel {
-  // Whether moving the data takes it longer than multiplying them.
+  // Whether it multiplies faster than memory can supply the operands.
   bool is_fast() const { return speed > 2; }
 
-  void (*multiply)(const PanelProduct& product);
+  void (*multiply)(const PanelGemm& gemm);
   int64_t tile_rows;   // of the block of C that stays in registers
-  int64_t strip_rows;  // of A that stay in the L1 cache while they meet each panel of B
+  int64_t strip_rows;  // of A that stay in the L1 cache across the panels of B
   int64_t block_rows;  // of A that are copied together
   int64_t most_depth;
-  int64_t speed;  // roughly, for each element, over that of vectors of floats
+  int64_t speed;  // its throughput, relative to that of vectors of floats
 };
 
-// For a run of points along a line of an image, each with `channels` floats.
+// A run of points along a line of an image, each with `channels` floats.
 struct TapRun {
   int64_t points, channels, taps;
   const float* const* inputs;  // for each tap, at the first point
@@ -67,7 +67,7 @@ struct TapRun {
   int64_t output_step;
 };
 
-// The points of a small square, row by row, and those of the square that it is turned into.
+// The points of a small square, row by row, before and after a Winograd transform.
 struct Square {
   const void* from[16] = {};
   float* to[16] = {};
@@ -102,10 +102,11 @@ struct Simd {
   void (*softmax_backward)(float* scores, float* grad, const float* bias, int64_t count,
                            float scale, float log_normaliser, float delta, const Dropout* dropout);
 
-  // Into Winograd's 4x4 basis, and out of it. Folding tells whether all results are finite.
-  using ChangeOfBasis = bool (*)(const Square& square);
-  ChangeOfBasis spread_input, spread_filter, spread_output_gradient;
-  ChangeOfBasis fold_output, fold_filter_gradient;
+  // Three transforms lead into Winograd's 4x4 basis, and two out of it. The latter return whether
+  // all their results are finite.
+  using Transform = bool (*)(const Square& square);
+  Transform transform_input, transform_filter, transform_output_gradient;
+  Transform transform_output, transform_filter_gradient;
 };
 
 constexpr int kFewRows = 4, kWidestPanel = 64;

@@ -29,9 +29,9 @@ TARRY_INLINE Floats dropout_factor(const Dropout& dropout, int64_t first) {
   uint32_t key = dropout.key;
 #pragma GCC unroll 10
   for (int round = 0; round < ir::kPhiloxRounds; ++round, key += ir::kPhiloxKeyStep) {
-    const Pairs product = multiply_words(low, Pairs{} + ir::kPhiloxMultiplier);
-    low = (product >> 32) ^ high ^ key;
-    high = product;
+    const Pairs gemm = multiply_words(low, Pairs{} + ir::kPhiloxMultiplier);
+    low = (gemm >> 32) ^ high ^ key;
+    high = gemm;
   }
   return (Words)(high << 32 | (low & 0xffffffff)) < dropout.threshold ? Floats{}
                                                                       : repeat(dropout.scale);

@@ -19,11 +19,11 @@ const Simd TARRY_SIMD = {.lanes = kLanes,
                          .depthwise_weights = depthwise_weights,
                          .softmax = softmax,
                          .softmax_backward = softmax_backward,
-                         .spread_input = change_basis<4, 4, input_line>,
-                         .spread_filter = change_basis<3, 4, filter_line>,
-                         .spread_output_gradient = change_basis<2, 4, output_gradient_line>,
-                         .fold_output = change_basis<4, 2, output_line>,
-                         .fold_filter_gradient = change_basis<4, 3, filter_gradient_line>};
+                         .transform_input = transform<4, 4, input_line>,
+                         .transform_filter = transform<3, 4, filter_line>,
+                         .transform_output_gradient = transform<2, 4, output_gradient_line>,
+                         .transform_output = transform<4, 2, output_line>,
+                         .transform_filter_gradient = transform<4, 3, filter_gradient_line>};
 
 #if defined(__AVX512F__)
 const Microkernel kAvx512Pairs = kVectorKernel<true>, kAmx = kTileKernel<Amx>;

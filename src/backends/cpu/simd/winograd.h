@@ -1,5 +1,4 @@
-// The five changes of basis in F(2x2, 3x3). Each applies one line to the columns, and then the
-// rows.
+// The five transforms of F(2x2, 3x3). Each applies a 1-D transform to the columns, then the rows.
 #pragma once
 
 #include "backends/cpu/simd/vector.h"
@@ -34,7 +33,7 @@ TARRY_INLINE void filter_gradient_line(const Line<4>& u, Line<3>& to) {
 }
 
 template <int kFrom, int kTo, void (*kLine)(const Line<kFrom>&, Line<kTo>&)>
-bool change_basis(const Square& square) {
+bool transform(const Square& square) {
   Floats zero_if_finite{};
   with_elements({nullptr, square.dtype, 0, 0}, [&]<typename Element>(const Element*) {
     const auto change = [&](int64_t c, auto... count) __attribute__((always_inline)) {

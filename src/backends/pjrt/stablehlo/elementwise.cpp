@@ -11,44 +11,45 @@ namespace {
 using ir::Combine;
 using ir::Op;
 
-// The ops that have a twin. Plugins expand those of CHLO themselves.
-const char* twin_of(Op op) {
-  static const std::map<Op, const char*> kTwins = {{Op::Exp, "exponential"},
-                                                   {Op::Expm1, "exponential_minus_one"},
-                                                   {Op::Log, "log"},
-                                                   {Op::Log1p, "log_plus_one"},
-                                                   {Op::Sin, "sine"},
-                                                   {Op::Cos, "cosine"},
-                                                   {Op::Tan, "chlo.tan"},
-                                                   {Op::Asin, "chlo.asin"},
-                                                   {Op::Acos, "chlo.acos"},
-                                                   {Op::Atan, "chlo.atan"},
-                                                   {Op::Sinh, "chlo.sinh"},
-                                                   {Op::Cosh, "chlo.cosh"},
-                                                   {Op::Tanh, "tanh"},
-                                                   {Op::Asinh, "chlo.asinh"},
-                                                   {Op::Acosh, "chlo.acosh"},
-                                                   {Op::Atanh, "chlo.atanh"},
-                                                   {Op::Erf, "chlo.erf"},
-                                                   {Op::Erfc, "chlo.erfc"},
-                                                   {Op::Sqrt, "sqrt"},
-                                                   {Op::Floor, "floor"},
-                                                   {Op::Ceil, "ceil"},
-                                                   {Op::Round, "round_nearest_even"},
-                                                   {Op::Neg, "negate"},
-                                                   {Op::Abs, "abs"},
-                                                   {Op::Sub, "subtract"},
-                                                   {Op::Div, "divide"},
-                                                   {Op::Rem, "remainder"},
-                                                   {Op::Pow, "power"},
-                                                   {Op::Atan2, "atan2"},
-                                                   {Op::And, "and"},
-                                                   {Op::Or, "or"},
-                                                   {Op::Xor, "xor"},
-                                                   {Op::Shl, "shift_left"},
-                                                   {Op::Shr, "shift_right_arithmetic"}};
-  const auto found = kTwins.find(op);
-  if (found == kTwins.end()) ir::fail("no StableHLO for " + std::string(ir::name_of(op)));
+// The ops that StableHLO or CHLO has with the same meaning. Plugins expand those of CHLO
+// themselves.
+const char* equivalent_of(Op op) {
+  static const std::map<Op, const char*> kEquivalents = {{Op::Exp, "exponential"},
+                                                         {Op::Expm1, "exponential_minus_one"},
+                                                         {Op::Log, "log"},
+                                                         {Op::Log1p, "log_plus_one"},
+                                                         {Op::Sin, "sine"},
+                                                         {Op::Cos, "cosine"},
+                                                         {Op::Tan, "chlo.tan"},
+                                                         {Op::Asin, "chlo.asin"},
+                                                         {Op::Acos, "chlo.acos"},
+                                                         {Op::Atan, "chlo.atan"},
+                                                         {Op::Sinh, "chlo.sinh"},
+                                                         {Op::Cosh, "chlo.cosh"},
+                                                         {Op::Tanh, "tanh"},
+                                                         {Op::Asinh, "chlo.asinh"},
+                                                         {Op::Acosh, "chlo.acosh"},
+                                                         {Op::Atanh, "chlo.atanh"},
+                                                         {Op::Erf, "chlo.erf"},
+                                                         {Op::Erfc, "chlo.erfc"},
+                                                         {Op::Sqrt, "sqrt"},
+                                                         {Op::Floor, "floor"},
+                                                         {Op::Ceil, "ceil"},
+                                                         {Op::Round, "round_nearest_even"},
+                                                         {Op::Neg, "negate"},
+                                                         {Op::Abs, "abs"},
+                                                         {Op::Sub, "subtract"},
+                                                         {Op::Div, "divide"},
+                                                         {Op::Rem, "remainder"},
+                                                         {Op::Pow, "power"},
+                                                         {Op::Atan2, "atan2"},
+                                                         {Op::And, "and"},
+                                                         {Op::Or, "or"},
+                                                         {Op::Xor, "xor"},
+                                                         {Op::Shl, "shift_left"},
+                                                         {Op::Shr, "shift_right_arithmetic"}};
+  const auto found = kEquivalents.find(op);
+  if (found == kEquivalents.end()) ir::fail("no StableHLO for " + std::string(ir::name_of(op)));
   return found->second;
 }
 
@@ -78,14 +79,14 @@ Tensor copy_sign(const Tensor& magnitude, const Tensor& sign) {
   return select(compare("LT", bits, bits.like(0)), pointwise("negate", {size}), size);
 }
 
-// Exact at the powers of the base, where a quotient of logarithms may fall just short.
+// This is exact at the powers of the base, where a quotient of logarithms may fall just short.
 Tensor logarithm(const Tensor& x, double base) {
   const Tensor quotient = pointwise("log", {x}) * x.like(1 / std::log(base));
   const Tensor nearest = pointwise("round_nearest_even", {quotient});
   return select(compare("EQ", pointwise("power", {x.like(base), nearest}), x), nearest, quotient);
 }
 
-// XLA's own looks at only six bits of the exponent.
+// XLA's own integer power looks at only six bits of the exponent.
 Tensor integer_power(const Tensor& base, const Tensor& exponent) {
   const Tensor zero = base.like(0), one = base.like(1);
   const bool is_signed = !ir::is_unsigned(base.dtype);
@@ -124,10 +125,10 @@ Tensor compute(Op op, const Tensors& in) {
   if (op == Op::Abs && is_unsigned) return a;
   if (op == Op::Shr && is_unsigned) return pointwise("shift_right_logical", in);
   if ((op == Op::Div || op == Op::Rem) && !ir::is_float(a.dtype)) {
-    return pointwise(twin_of(op), {a, select(compare("EQ", b, b.like(0)), b.like(1), b)});
+    return pointwise(equivalent_of(op), {a, select(compare("EQ", b, b.like(0)), b.like(1), b)});
   }
   if (op == Op::Pow && !ir::is_float(a.dtype)) return integer_power(a, b);
-  return pointwise(twin_of(op), in);
+  return pointwise(equivalent_of(op), in);
 }
 
 }  // namespace

@@ -15,13 +15,13 @@ namespace {
 using ir::Combine;
 using ir::Op;
 
-// Left to themselves, accelerators round float32 operands to fewer bits.
+// By default, accelerators round float32 operands to fewer bits.
 constexpr const char* kFullPrecision =
     "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]";
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Contracts one of the last two axes of each. The axes before those are batch axes.
-Tensor product(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis) {
+Tensor dot(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis) {
   Dims batch(a.rank() - 2), dims(a.dims.begin(), a.dims.end() - 2);
   std::iota(batch.begin(), batch.end(), 0);
   dims.push_back(a.dims[2 * a.rank() - 3 - a_axis]);
@@ -37,7 +37,7 @@ Tensor product(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis)
                           kFullPrecision);
 }
 
-// What attention and its gradient share. In products, the heads of queries that share a head of
+// What attention and its gradient share. In dot products, the heads of queries that share a head of
 // keys are stacked: [batch, shared head, head and query, ...].
 struct Attention {
   explicit Attention(const LibraryCall& call)
@@ -47,7 +47,7 @@ struct Attention {
         key(widen(in[ir::kKey])),
         value(widen(in[ir::kValue])),
         scale(convert(in[ir::kScale], DType::F32)) {
-    logits = unstacked(product(stacked(query), 3, key, 3)) * scale;
+    logits = unstacked(dot(stacked(query), 3, key, 3)) * scale;
     if (in[ir::kBias].rank() > 0) logits = logits + widen(in[ir::kBias]);
     if (!call.node.as<ir::AttentionAttrs>().causal) return;
     const auto along = [&](int axis) { return iota(writer, DType::I32, logits.dims, axis); };
@@ -65,7 +65,8 @@ struct Attention {
     return reduce(combine, x, {x.dims[0], x.dims[1], x.dims[2], 1});
   }
 
-  // The CPU back end's mask: its rows are padded, and one counter serves two neighbours.
+  // This must match the CPU back end's mask, where rows are padded and one counter serves two
+  // elements.
   Tensor mask(const Tensor& p) const {
     const Dims& n = logits.dims;
     const int64_t row = ir::counters_per_query(n[3]);
@@ -91,8 +92,8 @@ struct Attention {
 
 Tensors matmul(const LibraryCall& call) {
   const Tensor &a = call.inputs[0], &b = call.inputs[1];
-  if (a.dims[0] > 1) return {product(a, 2, b, 1)};
-  return {product(reshape(a, {a.dims[1], a.dims[2]}), 1, reshape(b, {b.dims[1], b.dims[2]}), 0)};
+  if (a.dims[0] > 1) return {dot(a, 2, b, 1)};
+  return {dot(reshape(a, {a.dims[1], a.dims[2]}), 1, reshape(b, {b.dims[1], b.dims[2]}), 0)};
 }
 
 // Both gradients are convolutions too, in which the output's gradient is dilated by the stride.
@@ -107,14 +108,14 @@ Tensors convolution(const LibraryCall& call) {
   Dims before = call.dims(conv.padding), after = before;
   Dims steps = stride, image_dilation = ones, kernel_dilation = dilation;
   std::string axes = "[b, 0, 1, f]x[o, i, 0, 1]->[b, 0, 1, f]";
-  const auto spread = [&](int i) { return (in[0].dims[1 + i] - 1) * stride[i] + 1; };
+  const auto dilated = [&](int i) { return (in[0].dims[1 + i] - 1) * stride[i] + 1; };
   if (op == ir::kConvInputGrad) {
     kernel = kernel.writer->op("reverse", {kernel}, kernel.dtype, kernel.dims,
                                array("dimensions", {2, 3}));
     if (!depthwise) axes = "[b, 0, 1, f]x[i, o, 0, 1]->[b, 0, 1, f]";
     steps = ones, image_dilation = stride;
     for (int i : {0, 1}) {
-      after[i] += dims[1 + i] - spread(i);
+      after[i] += dims[1 + i] - dilated(i);
       before[i] = dilation[i] * (kernel.dims[2 + i] - 1) - before[i];
     }
   } else if (op == ir::kConvWeightGrad) {
@@ -122,7 +123,7 @@ Tensors convolution(const LibraryCall& call) {
     axes = "[f, 0, 1, b]x[i, 0, 1, o]->[f, b, 0, 1]";
     steps = dilation, kernel_dilation = stride;
     for (int i : {0, 1}) {
-      after[i] = dilation[i] * (dims[2 + i] - 1) + spread(i) - image.dims[1 + i] - before[i];
+      after[i] = dilation[i] * (dims[2 + i] - 1) + dilated(i) - image.dims[1 + i] - before[i];
     }
   }
   const int64_t groups = depthwise ? image.dims[3] : 1;
@@ -147,7 +148,7 @@ Tensors attention(const LibraryCall& call) {
   const Tensor weights = pointwise("exponential", {a.logits - shift});
   const Tensor sum = a.over_rows(Combine::Sum, weights);
   const Tensor total = select(compare("EQ", sum, sum.like(0)), sum.like(1), sum);
-  const Tensor output = product(a.stacked(weights / total * a.dropout()), 3, a.value, 2);
+  const Tensor output = dot(a.stacked(weights / total * a.dropout()), 3, a.value, 2);
   return {a.by_position(a.unstacked(output)), a.by_position(shift + pointwise("log", {total}))};
 }
 
@@ -156,15 +157,16 @@ Tensors attention_gradient(const LibraryCall& call) {
   const Tensors& in = call.inputs;
   const Tensor grad = widen(in[ir::kOutputGrad]), dropout = a.dropout();
   const Tensor weights = pointwise("exponential", {a.logits - in[ir::kLogSumExp]});
-  const Tensor weight_grad = a.unstacked(product(a.stacked(grad), 3, a.value, 3)) * dropout;
+  const Tensor weight_grad = a.unstacked(dot(a.stacked(grad), 3, a.value, 3)) * dropout;
   const Tensor mean = a.over_rows(Combine::Sum, grad * widen(in[ir::kOutput]));
   const Tensor score_grad = a.stacked(weights * (weight_grad - mean) * a.scale);
-  return {a.by_position(a.unstacked(product(score_grad, 3, a.key, 2))),
-          a.by_position(product(score_grad, 2, a.stacked(a.query), 2)),
-          a.by_position(product(a.stacked(weights * dropout), 2, a.stacked(grad), 2))};
+  return {a.by_position(a.unstacked(dot(score_grad, 3, a.key, 2))),
+          a.by_position(dot(score_grad, 2, a.stacked(a.query), 2)),
+          a.by_position(dot(a.stacked(weights * dropout), 2, a.stacked(grad), 2))};
 }
 
-// Each element's window ends at it. Compilers know this form, and take linear time over it.
+// A scan is a reduce_window that ends at each element. Compilers recognise it, and run it in linear
+// time.
 Tensors scan(const LibraryCall& call) {
   const Tensor& x = call.inputs[0];
   const Combine combine = call.node.as<ir::ScanAttrs>().combine;

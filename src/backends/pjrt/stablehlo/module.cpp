@@ -28,19 +28,19 @@ Combine on_stored(Combine combine, DType dtype) {
 
 // Whether XLA would merge the node with that operand by the laws of real numbers, as it turns
 // log(exp(x)) into x. Eager overflows and rounds in between.
-bool invites_algebra(const ir::Graph& graph, const Node& node, size_t operand) {
-  const auto maker = [&](size_t i) -> const Node& {
+bool risks_simplification(const ir::Graph& graph, const Node& node, size_t operand) {
+  const auto producer = [&](size_t i) -> const Node& {
     NodeId id = node.inputs[i].node;
     while (graph[id].op == Op::Copy) id = graph[id].inputs[0].node;
     return graph[id];
   };
   if (!ir::is_float(node.dtype)) return false;
-  const Node& made = maker(operand);
+  const Node& made = producer(operand);
   switch (node.op) {
     case Op::Div:
       return made.op == Op::Div ||
              (operand == 1 && (made.op == Op::Exp || made.op == Op::Pow || made.op == Op::Const));
-    case Op::Mul: return operand == 1 && made.op == Op::Exp && maker(0).op == Op::Exp;
+    case Op::Mul: return operand == 1 && made.op == Op::Exp && producer(0).op == Op::Exp;
     case Op::Log:
     case Op::Log2:
     case Op::Log10:
@@ -142,13 +142,13 @@ class Translator {
     return values_[id] = convert(argument({id, stored(node.dtype), count}), node.dtype);
   }
 
-  // All that an edge's window looks into.
+  // Returns the whole array that an edge's window selects from.
   Tensor source(const Value& edge) {
     return graph_[edge.node].is_version() ? contents(edge.node, stored(edge.dtype))
                                           : value(edge.node);
   }
 
-  // With size 1 on the axes along which the edge repeats itself.
+  // Reads an edge, with size 1 on the axes along which it broadcasts.
   Tensor compact(const Value& edge) {
     if (graph_[edge.node].op == Op::Iota) return positions(writer_, window_of(edge), DType::I64);
     return convert(read(source(edge), window_of(edge)), edge.dtype);
@@ -160,7 +160,7 @@ class Translator {
     Tensors result;
     for (const Value& edge : node.inputs) {
       Tensor x = compact(edge);
-      if (invites_algebra(graph_, node, result.size())) {
+      if (risks_simplification(graph_, node, result.size())) {
         x = writer_.op("optimization_barrier", {x}, x.dtype, x.dims);
       }
       result.push_back(expand(x, dims(edge.shape())));
@@ -174,7 +174,8 @@ class Translator {
     return result;
   }
 
-  // As an argument. A compiler would divide by a constant through its inexact reciprocal.
+  // A size is passed as an argument, because XLA divides by a constant through its inexact
+  // reciprocal.
   Tensor size(int64_t size) {
     Tensor& known = sizes_[size];
     if (!known) known = number({size, false}, DType::I64);
@@ -229,7 +230,8 @@ class Translator {
                          compare("EQ", offender, writer_.integer(ir::kPassed, DType::I64)));
   }
 
-  // Whether the segment's checks let a write with this condition happen. Empty if they must.
+  // Returns whether the checks allow a write with this condition, or nothing if no check bears on
+  // it.
   Tensor allows(int condition) {
     const auto [known, is_new] = allowed_.try_emplace(condition);
     if (!is_new) return known->second;

@@ -39,7 +39,7 @@ struct Module {
   Interface interface;
 };
 
-// What is known only when a program is launched, and calls for another text.
+// The facts that are known only at launch, and that change the module's text.
 struct Variant {
   // The attentions whose dropout is not zero, with these scalars.
   static Variant of(const SplitGraph& split, const Segment& segment,

@@ -8,7 +8,7 @@
 namespace tarry::pjrt {
 namespace {
 
-// The axes along which a window moves, by falling stride.
+// The axes along which a window moves, by decreasing stride.
 Dims moving_axes(const Window& window) {
   Dims axes;
   for (int64_t axis = 0; axis < std::ssize(window.sizes); ++axis) {
@@ -72,7 +72,7 @@ struct Box {
     return box;
   }
 
-  // `operands`, and then the starts.
+  // Appends the start indices to `operands`.
   std::vector<Tensor> at_corner(std::vector<Tensor> operands, const Window& window) const {
     Writer& writer = *operands[0].writer;
     for (size_t i = 0; i < grid.size(); ++i) {
@@ -82,7 +82,7 @@ struct Box {
     return operands;
   }
 
-  // All from the box's first element to its last, with the gaps.
+  // Covers the box from its first element to its last, including the gaps.
   Tensor spanned(const Tensor& source, const Window& window) const {
     const Tensor x = reshape(source, grid);
     if (spans == grid || !window.as_argument) return slice(x, starts, spans, Dims(grid.size(), 1));

@@ -19,7 +19,7 @@ struct Window {
 // Where the elements of a window lie. Axes with stride 0 get size 1, here and in `read`.
 Tensor positions(Writer& writer, const Window& window, DType dtype);
 Tensor read(const Tensor& source, const Window& window);
-// The new contents of `target`. These and the following are flat.
+// Returns the new contents of `target`. Here and below, contents are flat arrays.
 Tensor write(const Tensor& target, const Window& window, const Tensor& value);
 // The contents of an array that the window covers.
 Tensor in_memory_order(const Window& window, const Tensor& value);
