@@ -11,8 +11,9 @@
 namespace tarry::ir {
 
 // `Wide` is the type to accumulate in: double or int64_t.
-template <typename Stored>
+template <typename T>
 struct PlainElement {
+  using Stored = T;
   using Wide = std::conditional_t<std::is_floating_point_v<Stored>, double, int64_t>;
   static Wide load(const char* data, int64_t i) { return reinterpret_cast<const Stored*>(data)[i]; }
   static void store(char* data, int64_t i, Wide x) {
@@ -22,6 +23,7 @@ struct PlainElement {
 
 template <float (*kWiden)(uint16_t), uint16_t (*kNarrow)(float)>
 struct HalfElement {
+  using Stored = uint16_t;
   using Wide = double;
   static Wide load(const char* data, int64_t i) {
     return kWiden(reinterpret_cast<const uint16_t*>(data)[i]);
