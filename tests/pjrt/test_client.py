@@ -112,7 +112,7 @@ def test_several_devices(tmp_path):
         x + y
     with torch.xla.device(3):
         z = torch.ones(2, device="xla")
-    made = z.sort().values, z.nonzero(), z + torch.tensor(1), z.clone().resize_(9), z.set_()
+    made = z.topk(2).values, z.nonzero(), z + torch.tensor(1), z.clone().resize_(9), z.set_()
     assert {t.device.index for t in made} == {3} and torch.xla.current_device() == 0
     assert made[2].tolist() == [2, 2] and made[3][:2].tolist() == [1, 1]
     with pytest.raises(RuntimeError, match="no device xla:4"):

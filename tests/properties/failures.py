@@ -27,7 +27,7 @@ NEW = [
     "{a}.clone()",
     "{a}.double().float()",
     "{a}.cumsum(0) % 9",
-    "{a}.sort(1).values",
+    "{a}.topk(4, 1).values",
     "{a} - {b}.amax(0)",
     "F.pad({a}, (1, 0))[:, :-1].contiguous()",
     "torch.cat([{a}[:1], {b}[1:]])",

@@ -168,6 +168,7 @@ class Generator:
             f"{v}.scatter_add({d}, {everywhere}, {self.like(v)})",
             f"{v}.slice_scatter({v}[{':, ' * d}I:] * 2, {d}, I)",
             f"{v}.sort({d}).values",
+            f"{v}.topk({v}.size({d}), {d}).values",
         )
         return self.define(expression)
 

@@ -29,8 +29,8 @@ class Training:
         x, labels = randn(4, 5).to(self.device), torch.tensor(labels).to(self.device)
         self.optimizer.zero_grad()
         logits = then(self.model(x))
-        # Sorting is an ATen call, which allocates for itself and fails in its own ways.
-        loss = F.cross_entropy(logits, labels) + logits.sort().values[:, 0].mean() * 0.01
+        # `topk` is an ATen call, which allocates for itself and fails in its own ways.
+        loss = F.cross_entropy(logits, labels) + logits.topk(1, largest=False).values.mean() * 0.01
         loss.backward()
         self.optimizer.step()
         self.results += [loss, logits, self.model[0].weight.grad]

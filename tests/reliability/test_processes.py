@@ -32,15 +32,15 @@ def preload_and_fork():
     torch.set_num_threads(2)
     model, x = new_model(4096).eval().requires_grad_(False), randn(32, 4096)
     for _ in range(3):
-        want = model(x.to(DEVICE)).sort().values.cpu()
+        want = model(x.to(DEVICE)).topk(4096).values.cpu()
     pending = model(x.to(DEVICE))
     tarry.sync()
-    pending = pending.sort().values
+    pending = pending.topk(4096).values
 
     def serve():
         signal.alarm(100)
         before = psutil.Process().memory_full_info().uss
-        assert torch.equal(model(x.to(DEVICE)).sort().values.cpu(), want)
+        assert torch.equal(model(x.to(DEVICE)).topk(4096).values.cpu(), want)
         assert torch.equal(pending.cpu(), want)
         assert psutil.Process().memory_full_info().uss - before < 64 << 20
 

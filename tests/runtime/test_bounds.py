@@ -129,6 +129,7 @@ def test_packed_weights_keep_to_their_budget_and_go_with_their_tensor():
         lambda w: w.random_(5),
         lambda w: w.__setitem__(w > 2, w[w > 2] - 9),
         lambda w: torch.sort(w.clone(), out=(w, torch.empty_like(w, dtype=torch.long))),
+        lambda w: torch.topk(w.clone(), 64, out=(w, torch.empty_like(w, dtype=torch.long))),
         lambda w: torch._foreach_add_([w.data], 1),
         lambda w: setattr(w, "grad", w * 2) or torch.optim.SGD([w], lr=1, fused=True).step(),
         lambda w: w.set_(w + 1),
