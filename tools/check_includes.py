@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Each folder may include those before it.
+# Each folder may include those before it. The folders in ir/ count as one.
 FOLDERS = """
-    support ir ir/passes
+    support ir
     runtime/memory runtime/trace runtime/exec runtime/record
     backends/cpu/machine backends/cpu/simd backends/cpu/codegen backends/cpu/exec backends/cpu/gemm
-    backends/cpu/conv backends/cpu/attention backends/cpu/schedule backends/cpu
+    backends/cpu/conv backends/cpu/attention backends/cpu/sort backends/cpu/schedule backends/cpu
     backends/pjrt/stablehlo backends/pjrt
     diagnostics
     torch/ops torch/device torch/signature torch/fallback torch/dispatch torch/distributed
@@ -34,6 +34,10 @@ LIBRARIES = {
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
+def folder_of(file: Path) -> str:
+    return "ir" if file.parts[0] == "ir" else file.parent.as_posix()
+
+
 def fault_of(source: Path, file: Path, header: str) -> str | None:
     """`file` is relative to `source`."""
     if not (source / header).is_file() or ".." in Path(header).parts:
@@ -43,7 +47,7 @@ def fault_of(source: Path, file: Path, header: str) -> str | None:
             if re.match(pattern, header) and not file.as_posix().startswith(places):
                 return f"only {' and '.join(places)} may include it"
         return None
-    own, other = file.parent.as_posix(), Path(header).parent.as_posix()
+    own, other = folder_of(file), folder_of(Path(header))
     for folder in (own, other):
         if folder not in FOLDERS:
             return f"{folder}/ has no place in the order of folders"

@@ -48,21 +48,21 @@ void Builder::set_condition(NodeId buffer, int condition) {
   contents.condition = condition;
 }
 
-NodeId Builder::declare_buffer(int64_t index, Int bytes) {
+NodeId Builder::declare_buffer(int64_t slot, Int bytes) {
   const NodeId id = graph_.size();
-  add({.op = Op::Buffer, .shape = {bytes}, .index = index, .buffer = id});
+  add({.op = Op::Buffer, .shape = {bytes}, .attributes = BufferAttrs{slot}, .buffer = id});
   contents_.emplace(id, Contents{id});
   return id;
 }
 
-void Builder::settle(NodeId buffer) { contents_.at(buffer).settled = true; }
+void Builder::freeze(NodeId buffer) { contents_.at(buffer).frozen = true; }
 
 bool Builder::covers_buffer(const Place& place) const {
   return numel(place.shape()) * size_of(place.dtype) == graph_[place.node].shape[0] &&
          is_dense(place.window);
 }
 
-// The elements at `place`, taken from the last write if they all lie within it.
+// Returns the elements at `place` from the last write, or nothing if it does not hold them all.
 Value Builder::forward(Contents& contents, const Place& place) {
   const Window& written = contents.place.window;
   if (!contents.value || place.dtype != contents.place.dtype) return {};
@@ -97,10 +97,10 @@ void Builder::write(const Place& place, Value value) {
   if (!contents.dirty && same_elements(value, {contents.version, place.dtype, place.window}))
     return;
   const Node& source = graph_[value.node];
-  // A mere view of a small part of a value would keep all of that value alive.
+  // A view of a small part of a value would keep all of that value alive, so it is copied.
   const bool needs_copy =
       source.is_version()
-          ? !contents_.at(source.buffer).settled
+          ? !contents_.at(source.buffer).frozen
           : !source.shape.empty() && kSmallPart * numel(value.shape()) <= numel(source.shape);
   if (needs_copy) value = copy(value);
   if (contents.dirty && !same_elements(place, contents.place) && !covers_buffer(place)) {
@@ -144,35 +144,35 @@ void Builder::scatter(const Place& place, const std::vector<Value>& indices, Val
   node.inputs = {place, expand(cast(value, place.dtype), shape)};
   for (const Value& index : indices) node.inputs.push_back(expand(cast(index, DType::I64), shape));
   if (numel(shape) == 0) return;
-  require(numel(place.shape()) != 0);
+  require(numel(place.shape()) != 0, "the op writes at indices into an empty tensor");
   flush(place.node);
   add_update(contents_.at(place.node), std::move(node));
 }
 
-void Builder::call(int64_t index, const std::vector<NodeId>& buffers,
+void Builder::call(int64_t record, const std::vector<NodeId>& buffers,
                    const std::vector<bool>& written) {
-  Node node{.op = Op::Call, .index = index, .after = last_fallible_};
+  Node node{.op = Op::Call, .attributes = CallAttrs{record}, .after = last_fallible_};
   for (NodeId buffer : buffers) node.inputs.push_back({flush(buffer), DType::Opaque, {}});
   const Value call = add(std::move(node));
   for (int i = 0; i < std::ssize(buffers); ++i) {
     if (!written[i]) continue;
-    contents_.at(buffers[i]).version =
-        add({.op = Op::Result, .inputs = {call}, .index = i, .buffer = buffers[i]}).node;
+    contents_.at(buffers[i]).version = add({.op = Op::Result,
+                                            .inputs = {call},
+                                            .attributes = ResultAttrs{i},
+                                            .buffer = buffers[i]})
+                                           .node;
   }
 }
 
 void Builder::keep(NodeId buffer) {
   Contents& contents = contents_.at(buffer);
   store(contents);
-  contents.settled = true;
+  contents.frozen = true;
   graph_.outputs.push_back(contents.version);
 }
 
 Graph Builder::finish() {
-  remove_dead_nodes(graph_);
-  concat_matmuls_along_k(graph_);
-  concat_matmuls_along_m(graph_);
-  verify(graph_);
+  run_passes(graph_);
   return std::move(graph_);
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/pjrt/compiler.h"
 #include "backends/pjrt/stablehlo/module.h"
+#include "backends/pjrt/stablehlo/primitives.h"
 #include "backends/pjrt/transfers.h"
 #include "runtime/exec/execution.h"
 #include "runtime/trace/lower.h"
@@ -19,6 +20,7 @@ struct PluginDevice : runtime::Device {
   PluginDevice(const Client& client, int index) : Device(index), client(client) {}
 
   std::unique_ptr<runtime::Executable> compile(ir::Graph& graph, int) override;
+  bool supports(ir::Op op) const override { return can_translate(op); }
   char* map(Buffer& buffer, runtime::MapMode mode) override { return map_on_host(buffer, mode); }
 
   const Client& client;
@@ -113,8 +115,9 @@ class Run {
     for (size_t i = 0; i < checks.size(); ++i) {
       if (offenders[i] == ir::kPassed) continue;
       const ir::Node& node = split_.graph[checks[i]];
-      execution_.fail(node.record, split_.graph.checks[node.index], offenders[i],
-                      node.params[0].in(replayed_));
+      const auto& check = node.as<ir::CheckAttrs>();
+      execution_.fail(node.record, split_.graph.checks[check.check], offenders[i],
+                      check.bound.in(replayed_));
     }
   }
 

@@ -19,6 +19,8 @@ class Device {
   explicit Device(int index) : index(index) {}
   virtual ~Device() = default;
 
+  // A lowering declines if it needs an op that the device lacks.
+  virtual bool supports(ir::Op) const { return true; }
   // Called off the stream, with the program's tape recording. It may add nodes to the graph.
   virtual std::unique_ptr<Executable> compile(ir::Graph& graph, int threads) = 0;
   // The address at which the host finds the buffer's contents. It stays valid for as long as the

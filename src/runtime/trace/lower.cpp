@@ -61,7 +61,7 @@ ir::Graph lower(const Trace& trace, const Conditions& conditions, ir::Tape& tape
   for (int i = 0; i < std::ssize(slots); ++i) {
     const int64_t index = slots[i].temporary() ? ir::kScratchBuffer : i;
     buffers.push_back(builder.declare_buffer(index, reader.next()));
-    if (!slots[i].written()) builder.settle(buffers.back());
+    if (!slots[i].written()) builder.freeze(buffers.back());
   }
   std::map<int, int> numbered = {{Conditions::kNever, 0}};  // as the graph numbers them
   const auto set_condition = [&](int64_t slot, int condition) {
@@ -103,7 +103,7 @@ ir::Graph lower(const Trace& trace, const Conditions& conditions, ir::Tape& tape
       if (slots[slot].output()) {
         builder.keep(buffers[slot]);
       } else {
-        builder.settle(buffers[slot]);
+        builder.freeze(buffers[slot]);
       }
     }
   };

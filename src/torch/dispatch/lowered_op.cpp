@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "ir/library/matmul.h"
+#include "runtime/exec/device.h"
+#include "torch/device/device.h"
 #include "torch/fallback/aten_call.h"
 #include "torch/fallback/reference_kernel.h"
 
@@ -19,18 +22,6 @@ Words hints(const ir::Shape& shape) {
   Words words;
   for (ir::Int size : shape) words.push_back(size.hint());
   return words;
-}
-
-int64_t work_of(const ir::Node& node) {
-  const int64_t count = node.is_version() ? 0 : ir::numel(node.shape).hint();
-  if (node.op < ir::Op::Matmul)
-    return node.op == ir::Op::Reduce ? ir::numel(node.inputs[0].shape()).hint() : count;
-  // Multiply-adds, of which a core does many at once.
-  const ir::Shape& other = node.inputs[1].shape();
-  if (node.op == ir::Op::Matmul) return count * other[1].hint() / 16;
-  if (node.op >= ir::Op::Attention)
-    return ir::numel(node.inputs[0].shape()).hint() * other[2].hint() / 4;
-  return ir::numel(node.inputs[0].shape()).hint() * ir::numel(other).hint() / other[0].hint() / 16;
 }
 
 class LoweredOp : public OpSignature {
@@ -49,9 +40,9 @@ class LoweredOp : public OpSignature {
                                         {operand.strides.begin(), operand.strides.end()}, 0)});
     }
     const ir::Shape constants(numbers.begin(), numbers.end());
-    ops::Binding binding{places, constants, 0, seed_scalar, default_float_};
-    const ops::Results results = op.lowering->lower({args, binding});
-    for (ir::NodeId buffer : binding.written) operands[builder[buffer].index].written = true;
+    ops::LoweringContext context{places, constants, 0, seed_scalar, default_float_};
+    const ops::Results results = op.lowering->lower({args, context});
+    for (ir::NodeId buffer : context.written) operands[builder[buffer].slot()].written = true;
     place_results(results);
     for (OperandType& operand : operands) {
       require(!operand.written || !may_overlap_itself(operand),
@@ -67,11 +58,12 @@ class LoweredOp : public OpSignature {
       const ir::Node& node = builder[id];
       std::ranges::for_each(node.inputs, note_read);
       has_checks = has_checks || node.op == ir::Op::Check;
-      work += work_of(node);
-      if (node.op != ir::Op::Matmul || node.shape[0] != 1) continue;
+      require(runtime::devices()[0]->supports(node.op), "the device has no kernel for it");
+      work += ir::work_of(node);
+      if (node.op != ir::kMatmul || node.shape[0] != 1) continue;
       const ir::Value& right = node.inputs[1];
       if (builder[right.node].op != ir::Op::Buffer) continue;
-      weight = builder[right.node].index;
+      weight = builder[right.node].slot();
       weight_bytes = ir::numel_hint(right.shape()) * ir::size_of(right.dtype);
     }
     lowered = true;
@@ -81,12 +73,13 @@ class LoweredOp : public OpSignature {
 
   void lower(std::span<const ir::Place> places, std::span<const ir::Int> numbers,
              int64_t first_scalar) const override {
-    ops::Binding binding{places, numbers, first_scalar, first_scalar + seed_scalar, default_float_};
+    ops::LoweringContext context{places, numbers, first_scalar, first_scalar + seed_scalar,
+                                 default_float_};
     for (int operand : destinations_)
-      binding.destinations.push_back(operand >= 0 ? places[operand] : ir::Place());
-    const ops::Results results = op.lowering->lower({args, binding});
+      context.destinations.push_back(operand >= 0 ? places[operand] : ir::Place());
+    const ops::Results results = op.lowering->lower({args, context});
     for (size_t i = 0; i < results.size(); ++i) {
-      if (results[i]) ops::write(binding.destinations[i], results[i]);
+      if (results[i]) ops::write(context.destinations[i], results[i]);
     }
   }
 
@@ -195,6 +188,7 @@ class LoweredOp : public OpSignature {
 }  // namespace
 
 SignaturePtr make_lowered_signature(const Op& op, Invocation& invocation, Arguments arguments) {
+  start_hardware();
   try {
     auto signature = std::make_shared<LoweredOp>(op, invocation);
     signature->ask_kernel_about_idle_strides(invocation, arguments);

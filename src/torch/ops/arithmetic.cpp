@@ -24,7 +24,7 @@ Value overshoots(X rest, X y) { return (rest != 0) & ((rest < 0) != (y < 0)); }
 Value floor_divide(X x, X divisor) {
   const Value y = nonzero_divisor(divisor, "floor_divide"), rest = x % y;
   if (!is_float(x.dtype)) return x / y - cast(overshoots(rest, y), x.dtype);
-  // As Python does: the quotient of x - rest is all but an integer, and is rounded to the nearest.
+  // As Python does: the quotient of x - rest is almost an integer, and is rounded to the nearest.
   const Value quotient = (x - rest) / y - cast(overshoots(rest, y), x.dtype),
               below = floor(quotient);
   const Value nearest = where(quotient - below > 0.5, below + 1, below);
@@ -81,19 +81,19 @@ Results clamp(const Args& a) {
 }
 
 Results choose(const Args& a) {
-  require(a.dtype(0) == DType::Bool);
+  a.require_dtype(0, a.dtype(0) == DType::Bool);
   const DType common = a.promoted(3);
   return where(a.tensor(0), cast(a.tensor(1), common), cast(a.tensor(2), common));
 }
 
 Results masked_fill(const Args& a) {
-  require(a.dtype(1) == DType::Bool);
+  a.require_dtype(1, a.dtype(1) == DType::Bool);
   return where(expand(a.tensor(1), a.shape(0)), a.scalar(2, a.dtype(0)), a.tensor(0));
 }
 
 Results interpolate(const Args& a) {
   const DType dtype = a.dtype(0);
-  require(a.shape(2).empty() || a.dtype(2) == dtype);
+  a.require_dtype(2, a.shape(2).empty() || a.dtype(2) == dtype);
   const Value start = widen(a.floats(0)), end = widen(a.floats(1, dtype));
   return cast(lerp(start, end, cast(a.tensor(2), start.dtype)), dtype);
 }

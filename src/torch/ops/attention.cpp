@@ -1,5 +1,6 @@
 // Scaled dot-product attention: the CPU's fused op, and the more general one that PyTorch lets a
 // device supply. `torch/dispatch/attention_choice.cpp` says which is used.
+#include "ir/library/attention.h"
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {
@@ -16,17 +17,19 @@ std::vector<Value> common_inputs(const Args& a, const Positions& at) {
   const int first = at.query;
   const Value query = a.floats(first), key = a.floats(first + 1, query.dtype),
               value = a.floats(first + 2, query.dtype);
-  require(math_type(query.dtype) == DType::F32 && query.rank() == 4 && key.rank() == 4 &&
-          value.rank() == 4);
-  require(numel(query.shape()) != 0 && numel(key.shape()) != 0 && numel(value.shape()) != 0);
-  require(key.size(0) == query.size(0) && query.size(1) % key.size(1) == 0 &&
-          key.size(3) == query.size(3));
-  for (int axis : {0, 1, 2}) require(value.size(axis) == key.size(axis));
+  a.require_dtype(first, math_type(query.dtype) == DType::F32);
+  require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4, "an input is not 4-D");
+  require(numel(query.shape()) != 0 && numel(key.shape()) != 0 && numel(value.shape()) != 0,
+          "an input is empty");
+  a.require(first + 1, key.size(0) == query.size(0), "differs in batch size from the query");
+  require(query.size(1) % key.size(1) == 0 && key.size(3) == query.size(3));
+  for (int axis : {0, 1, 2})
+    a.require(first + 2, value.size(axis) == key.size(axis), "differs in size from the key");
   const Value probability = a.scalar(at.dropout, DType::F64);
   // A scalar in the place of the bias says that there is none.
   Value bias = probability;
   if (a.has(at.bias)) {
-    require(math_type(a.dtype(at.bias)) == DType::F32);
+    a.require_dtype(at.bias, math_type(a.dtype(at.bias)) == DType::F32);
     bias = expand(in_memory(a.floats(at.bias)),
                   {query.size(0), query.size(1), query.size(2), key.size(2)});
   }
@@ -39,25 +42,20 @@ std::vector<Value> common_inputs(const Args& a, const Positions& at) {
           probability};
 }
 
-Shape by_position(X x, Int features) { return {x.size(0), x.size(2), x.size(1), features}; }
 Value by_head(X x, DType dtype) { return transpose(cast(x, dtype), 1, 2); }
 
 Results forward(const Args& a, const Positions& at, X key, X counter) {
   std::vector<Value> inputs = common_inputs(a, at);
   const Value query = inputs[kQuery];
-  const std::vector<Shape> shapes = {by_position(query, inputs[kValue].size(3)),
-                                     by_position(query, 1)};
   inputs.insert(inputs.end(), {key, counter});
-  const std::vector<Value> results = library_node(
-      {.op = Op::Attention, .inputs = std::move(inputs), .index = a.flag(at.dropout + 1)}, shapes);
+  const std::vector<Value> results =
+      library_op(kAttention, std::move(inputs), AttentionAttrs{a.flag(at.dropout + 1)});
   return {by_head(results[0], query.dtype), squeeze(by_head(results[1], DType::F32), 3)};
 }
 
 Results backward(const Args& a, const Positions& at, X key, X counter) {
   std::vector<Value> inputs = common_inputs(a, at);
   const DType dtype = inputs[kQuery].dtype;
-  std::vector<Shape> shapes;
-  for (int i : {kQuery, kKey, kValue}) shapes.push_back(by_position(inputs[i], inputs[i].size(3)));
   Shape output = a.shape(at.query);
   output[3] = inputs[kValue].size(3);
   require(a.shape(0) == output && a.shape(at.output) == output &&
@@ -65,9 +63,8 @@ Results backward(const Args& a, const Positions& at, X key, X counter) {
   inputs.insert(inputs.end(),
                 {key, counter, a.floats(at.output, dtype),
                  unsqueeze(a.floats(at.output + 1, DType::F32), 3), a.floats(0, dtype)});
-  const std::vector<Value> results = library_node(
-      {.op = Op::AttentionGrad, .inputs = std::move(inputs), .index = a.flag(at.dropout + 1)},
-      shapes);
+  const std::vector<Value> results =
+      library_op(kAttentionGrad, std::move(inputs), AttentionAttrs{a.flag(at.dropout + 1)});
   return {by_head(results[0], dtype), by_head(results[1], dtype), by_head(results[2], dtype)};
 }
 
@@ -81,7 +78,7 @@ Results flash(const Args& a) {
 }
 
 Results overrideable(const Args& a) {
-  require(!a.flag(6));
+  a.require(6, !a.flag(6), "is true");
   const Value key = a.random_key(), counter = a.random_counter();
   const Results results =
       forward(a, {.query = 0, .bias = 3, .dropout = 4, .scale = 7}, key, counter);
@@ -89,7 +86,7 @@ Results overrideable(const Args& a) {
 }
 
 Results overrideable_backward(const Args& a) {
-  require(!a.list(5).flag(3) || !a.has(4));
+  a.require(4, !a.list(5).flag(3) || !a.has(4), "needs a gradient");
   const Results results =
       backward(a, {.query = 1, .bias = 4, .dropout = 12, .scale = 16, .output = 6},
                a.scalar(14, DType::I64), a.scalar(15, DType::I64));

@@ -1,4 +1,5 @@
 // Sums, means and maxima of runs of a table's rows.
+#include "ir/library/scan.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {
@@ -14,7 +15,7 @@ Value per_bag(Combine combine, X values, X bags, Int count) {
   return finished(place);
 }
 
-// For each of `count` ids, the number of its bag: one less than the offsets that it has reached.
+// Returns the bag of each of `count` ids, which is the count of offsets at or before it, less one.
 Value bag_numbers(X offsets, Int count) {
   const Value starts = unsqueeze(offsets, 1);
   const Value begun =
@@ -25,10 +26,12 @@ Value bag_numbers(X offsets, Int count) {
 Results embedding_bag(const Args& a) {
   const Value table = a.floats(0);
   const int64_t mode = a.integer(4).fixed();
-  require(table.rank() == 2 && a.shape(1).size() == 1 && a.shape(2).size() == 1 &&
-          a.dtype(1) == a.dtype(2) && mode >= kSum && mode <= kMax);
+  require(table.rank() == 2 && a.shape(2).size() == 1 && mode >= kSum && mode <= kMax);
+  a.require(1, a.shape(1).size() == 1, "is not 1-D");
+  a.require(2, a.dtype(1) == a.dtype(2), "differs in dtype from the indices");
   const Int count = a.shape(1)[0], bag_count = a.shape(2)[0] - (a.flag(7) ? 1 : 0);
-  require(bag_count > 0 && (!a.has(6) || (mode == kSum && a.shape(6) == a.shape(1))));
+  a.require(2, bag_count > 0, "starts no bag");
+  require(!a.has(6) || (mode == kSum && a.shape(6) == a.shape(1)));
   const Value given = a.indices(2), end = size_value(count);
   const Value offsets = checked(
       given, (given < 0) | (given > end) | ((iota(given.shape(), 0) == 0) & (given != 0)),

@@ -6,12 +6,13 @@
 
 #include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "ir/library/attention.h"
 #include "ir/philox.h"
 
 namespace tarry::cpu {
 namespace {
 
-// Of queries, in whole tiles of the microkernel.
+// The number of queries in a block, which is a multiple of the microkernel's tile.
 constexpr int64_t kFloatBlock = 48, kPairBlock = 64;
 
 // One head of keys and values, and the heads of queries that share it.
@@ -44,7 +45,7 @@ class Head {
         n_(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes),
         causal_(causal),
         biased_(biased),
-        // The weights are then rounded to bfloat16 before they meet the values, as in eager.
+        // The weights are then rounded to bfloat16 before they multiply the values, as in eager.
         in_pairs_(inputs[ir::kQuery].dtype == ir::DType::BF16 && n_.queries > kFewRows &&
                   has_fast_pairs()),
         block_(in_pairs_ ? kPairBlock : kFloatBlock),
@@ -57,7 +58,7 @@ class Head {
         bias_(take(n_.row)),
         scale_(static_cast<float>(scalar<double>(ir::kScale))) {}
 
-  // `part` of `parts` takes every so-many-th block, as causal blocks differ in length.
+  // The parts take blocks in turn, because causal blocks differ in length.
   void forward(const View& output, const View& log_sums, int64_t part, int64_t parts) {
     const Matrix keys = packed(matrix(ir::kKey, shared_).transposed(), n_.features, n_.keys);
     const Matrix values = packed(matrix(ir::kValue, shared_), n_.keys, n_.value_features);
@@ -122,9 +123,9 @@ class Head {
  private:
   float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
 
-  void multiply(Product product) const {
-    product.in_pairs = in_pairs_;
-    cpu::multiply(product, workspace_);
+  void multiply(Gemm gemm) const {
+    gemm.in_pairs = in_pairs_;
+    cpu::multiply(gemm, workspace_);
   }
 
   // Rows of scores and packed keys are both padded, and whole vectors of columns are the fastest.
@@ -203,7 +204,7 @@ class AttentionStep : public Step {
  public:
   explicit AttentionStep(const LibraryCall& call)
       : op_(call.node.op),
-        causal_(call.node.index != 0),
+        causal_(call.node.as<ir::AttentionAttrs>().causal),
         biased_(call.inputs[ir::kBias].window.rank() > 0) {
     for (int i = 0; i < std::ssize(call.inputs); ++i) inputs_.push_back(call.input(i));
     for (int i = 0; i < std::ssize(call.results); ++i) results_.push_back(call.result(i));
@@ -222,12 +223,12 @@ class AttentionStep : public Step {
     const bool small =
         n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
     const int threads = small ? 1 : context.threads;
-    const bool divides = op_ == ir::Op::Attention && heads < 4 * threads &&
+    const bool divides = op_ == ir::kAttention && heads < 4 * threads &&
                          n.heads / n.shared_heads * n.queries > kFloatBlock;
     const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
     parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
       Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
-      if (op_ == ir::Op::Attention) {
+      if (op_ == ir::kAttention) {
         head.forward(results_[0].view(context), results_[1].view(context), task % parts, parts);
       } else {
         head.backward(results_[0].view(context), results_[1].view(context),
@@ -252,10 +253,8 @@ class AttentionStep : public Step {
   std::vector<Array> inputs_, results_;
 };
 
+const LibraryTable kTable = {{ir::kAttention, make_step<AttentionStep>},
+                             {ir::kAttentionGrad, make_step<AttentionStep>}};
+
 }  // namespace
-
-std::unique_ptr<Step> make_attention(const LibraryCall& call) {
-  return std::make_unique<AttentionStep>(call);
-}
-
 }  // namespace tarry::cpu

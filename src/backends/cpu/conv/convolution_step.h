@@ -5,11 +5,12 @@
 #include <numeric>
 
 #include "backends/cpu/conv/im2col.h"
-#include "backends/cpu/exec/library_steps.h"
+#include "backends/cpu/gemm/gemm_step.h"
+#include "ir/library/convolution.h"
 
 namespace tarry::cpu {
 
-struct Geometry {
+struct ConvShape {
   int64_t batch, height, width, in_channels, out_height, out_width, out_channels;
   int64_t kernel_height, kernel_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x;
 
@@ -25,13 +26,13 @@ struct Geometry {
     return {i / kernel_width * dilation_y - pad_y, i % kernel_width * dilation_x - pad_x};
   }
 
-  // What each output pixel sees of the input.
+  // Returns the im2col matrix of the input.
   Patches patches(const View& input) const;
   // With a stride, the input's pixels fall into *phases* by their remainders, and each tap reaches
   // one phase. So the input's gradient is, phase by phase, a convolution of the output's with some
   // of the taps. `order` gets their numbers.
   std::vector<Patches> phases(const View& grad, std::vector<int64_t>& order) const;
-  // The number of the input pixel that a point of a phase stands for.
+  // Returns the index of the input pixel that belongs to a point of a phase.
   int64_t input_pixel(int64_t phase, const Patches& patches, int64_t point) const;
 };
 
@@ -39,19 +40,21 @@ inline int64_t tap_stride(const View& weight) {
   return weight.strides[weight.sizes[3] > 1 ? 3 : 2];
 }
 
-class ConvolutionStep : public ProductStep {
+class ConvolutionStep : public GemmStep {
  public:
   explicit ConvolutionStep(const LibraryCall& call);
   std::string describe(const int64_t* numbers) const override;
 
  protected:
-  Geometry geometry(const int64_t* numbers) const;
+  ConvShape shape(const int64_t* numbers) const;
 
   ir::Op op_;
   Array input_, output_, weight_;  // or their gradients; one of the three is the result
 
  private:
-  int params_;
+  int stride_, padding_, dilation_;  // where each pair stands among the numbers
 };
+
+std::unique_ptr<Step> make_depthwise(const LibraryCall& call);
 
 }  // namespace tarry::cpu

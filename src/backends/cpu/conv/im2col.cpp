@@ -58,4 +58,14 @@ void Patches::copy(Range rows, Range columns, float* to, int64_t ld) const {
   }
 }
 
+bool is_stored_in_pairs(const Patches& patches) {
+  return is_stored_in_pairs({patches.images, patches.dtype, 1, patches.channels}, patches.channels);
+}
+
+Patches in_pairs(Patches patches) {
+  patches.dtype = ir::DType::F32;
+  patches.channels /= 2;
+  return patches;
+}
+
 }  // namespace tarry::cpu

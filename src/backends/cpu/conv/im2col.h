@@ -1,9 +1,9 @@
-// The patches of channels-last images, as a matrix that is never stored whole.
+// The im2col matrix of channels-last images. It is copied block by block, and never stored whole.
 #pragma once
 
 #include <vector>
 
-#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/gemm/paired.h"
 
 namespace tarry::cpu {
 
@@ -16,7 +16,7 @@ class Patches : public Source {
   };
 
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
-  // Plain strides, if the patches are just the pixels.
+  // Returns a strided matrix if the patches are just the pixels, and otherwise this source.
   Matrix matrix() const;
 
   const char* images = nullptr;
@@ -25,5 +25,9 @@ class Patches : public Source {
   int64_t grid_height = 0, grid_width = 0, step_y = 1, step_x = 1;
   std::vector<Tap> taps;
 };
+
+// Whether the channels can be read as pairs without a copy. If so, `in_pairs` gives that view.
+bool is_stored_in_pairs(const Patches& patches);
+Patches in_pairs(Patches patches);
 
 }  // namespace tarry::cpu

@@ -1,6 +1,6 @@
 #include "backends/cpu/schedule/fold_casts.h"
 
-#include "backends/cpu/exec/library_steps.h"
+#include "backends/cpu/gemm/gemm_step.h"
 #include "backends/cpu/schedule/uses.h"
 #include "ir/passes/passes.h"
 
@@ -20,6 +20,7 @@ bool rounds_a_constant(const ir::Graph& graph, const Uses& uses, const ir::Node&
 }  // namespace
 
 void fold_casts(ir::Graph& graph) {
+  if (!has_fast_pairs()) return;
   const Uses uses(graph);
   bool folded = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -27,10 +28,10 @@ void fold_casts(ir::Graph& graph) {
     const ir::Value source = graph[id].inputs[0];
     std::vector<ir::Window> windows;
     for (NodeId user : uses.users[id]) {
-      const ir::Node& product = graph[user];
-      if (!can_round_weight(product) || product.inputs[0].node == id) break;
-      auto window = ir::compose(product.inputs[1].window, source.window);
-      if (!window || !takes_layout(product, 1, *window)) break;
+      const ir::Node& gemm = graph[user];
+      if (!can_round_weight(gemm) || gemm.inputs[0].node == id) break;
+      auto window = ir::compose(gemm.inputs[1].window, source.window);
+      if (!window || !takes_layout(gemm, 1, *window)) break;
       windows.push_back(*std::move(window));
     }
     if (windows.size() < uses.users[id].size()) continue;

@@ -1,7 +1,7 @@
 // Splits a graph at its calls, which the host runs, into segments for the device.
 //
-// What passes from one part to a later one lies in a *cell*, named by a node: each buffer has one
-// for all of its versions, and a value has its own.
+// An array that passes from one segment to a later one is held in a *cell*, which a node names. All
+// versions of a buffer share one cell, and each value has its own.
 #pragma once
 
 #include "ir/graph.h"
@@ -20,7 +20,7 @@ struct SplitGraph {
   ir::NodeId cell_of(ir::NodeId id) const { return graph[id].is_version() ? graph[id].buffer : id; }
   // The trace's slot for a cell, or a negative number if only this program knows of it.
   int64_t slot_of(ir::NodeId cell) const {
-    return graph[cell].op == ir::Op::Buffer ? graph[cell].index : ir::kScratchBuffer;
+    return graph[cell].op == ir::Op::Buffer ? graph[cell].slot() : ir::kScratchBuffer;
   }
   bool outlives(ir::NodeId id, const Segment& segment) const { return last_use[id] >= segment.end; }
 
