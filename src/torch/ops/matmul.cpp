@@ -19,8 +19,7 @@ Value product(const Args& a, int first, int left_rank, int right_rank) {
   a.require_dtype(first, left.dtype != DType::F64);
   if (left_rank == 3) return batched_product(left, right);
   if (right_rank == 2) return squeeze(batched_product(unsqueeze(left, 0), unsqueeze(right, 0)), 0);
-  // This is computed as a row times the transposed matrix, because GEMM has a fast path for one
-  // row.
+  // This becomes a row times the transposed matrix, because GEMM has a fast path for one row.
   return reshape(
       batched_product(reshape(right, {1, 1, right.size(0)}), unsqueeze(transpose(left, 0, 1), 0)),
       {left.size(0)});

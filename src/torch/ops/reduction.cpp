@@ -57,8 +57,7 @@ Results extreme_value(const Args& a) {
   return over.finish(extreme(kCombine, a.tensor(0), over.axes), a.dtype(0));
 }
 
-// The first position, counted over `axes`, at which `x` has the value `best`. A NaN counts as the
-// best.
+// The first position, counted over `axes`, at which `x` has the value `best`. NaN always wins.
 Value position_of(X best, X x, const Axes& axes) {
   Shape span(x.rank(), 1);
   for (int axis : axes) span[axis] = x.size(axis);

@@ -27,8 +27,7 @@ struct LibraryCall {
   }
 };
 
-// A step whose result is a matrix of floats. An epilogue can run on each block while it is in
-// cache.
+// A step whose result is a matrix of floats. An epilogue can run on each finished block.
 class GemmStep : public Step {
  public:
   void attach(std::unique_ptr<LoopStep> epilogue);

@@ -49,8 +49,7 @@ class LoopStep : public Step {
   void run_tile(const Context& context, Range rows, Range columns,
                 const Substitute* substitute = nullptr) const;
 
-  // Finds an epilogue's float operand with the layout of its matrix, in another storage than
-  // `except`.
+  // Finds an epilogue's float operand with the layout of C, outside the storage `except`.
   const float* operand_like_result(const Context& context, int except) const;
   const Kernel* kernel() const { return kernel_.get(); }
   // Whether it is too little work to divide between threads.

@@ -34,8 +34,7 @@ class BufferAssignment {
   // Returns where an Update without indices stores its value, if other readers can use that copy.
   std::optional<Access> stored_location(ir::NodeId update);
   // Assigns a row-major location to a value that is not computed in loops. If an Update would only
-  // copy it to a buffer, it goes there directly, and that Update is marked done and added to
-  // `updates`.
+  // copy it to a buffer, it goes there directly. That Update is then done, and added to `updates`.
   Access place_result(ir::NodeId id, const std::vector<int>& busy,
                       std::vector<ir::NodeId>& updates);
   // Returns the slot that the edge reads if a packed copy of it is worth caching, or else -1. It is

@@ -1,5 +1,4 @@
-// Turns a finished group into a loop nest. It assigns memory to the results, and writes the loop
-// IR.
+// Turns a finished group into a loop nest. It places the results, and writes the loop IR.
 #pragma once
 
 #include "backends/cpu/exec/loop_step.h"

@@ -11,8 +11,7 @@ namespace {
 using ir::Combine;
 using ir::Op;
 
-// The ops that StableHLO or CHLO has with the same meaning. Plugins expand those of CHLO
-// themselves.
+// These ops mean the same in StableHLO or CHLO. Plugins expand those of CHLO themselves.
 const char* equivalent_of(Op op) {
   static const std::map<Op, const char*> kEquivalents = {{Op::Exp, "exponential"},
                                                          {Op::Expm1, "exponential_minus_one"},

@@ -65,8 +65,7 @@ struct Attention {
     return reduce(combine, x, {x.dims[0], x.dims[1], x.dims[2], 1});
   }
 
-  // This must match the CPU back end's mask, where rows are padded and one counter serves two
-  // elements.
+  // This must match the CPU's mask, where rows are padded and one counter serves two elements.
   Tensor mask(const Tensor& p) const {
     const Dims& n = logits.dims;
     const int64_t row = ir::counters_per_query(n[3]);
@@ -165,8 +164,7 @@ Tensors attention_gradient(const LibraryCall& call) {
           a.by_position(dot(a.stacked(weights * dropout), 2, a.stacked(grad), 2))};
 }
 
-// A scan is a reduce_window that ends at each element. Compilers recognise it, and run it in linear
-// time.
+// A scan is a reduce_window that ends at each element. Compilers run this form in linear time.
 Tensors scan(const LibraryCall& call) {
   const Tensor& x = call.inputs[0];
   const Combine combine = call.node.as<ir::ScanAttrs>().combine;

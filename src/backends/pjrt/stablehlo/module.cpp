@@ -174,8 +174,7 @@ class Translator {
     return result;
   }
 
-  // A size is passed as an argument, because XLA divides by a constant through its inexact
-  // reciprocal.
+  // A size is an argument, because XLA divides by a constant through its inexact reciprocal.
   Tensor size(int64_t size) {
     Tensor& known = sizes_[size];
     if (!known) known = number({size, false}, DType::I64);
@@ -230,8 +229,7 @@ class Translator {
                          compare("EQ", offender, writer_.integer(ir::kPassed, DType::I64)));
   }
 
-  // Returns whether the checks allow a write with this condition, or nothing if no check bears on
-  // it.
+  // Returns whether the checks allow a write with this condition, or nothing if it has no checks.
   Tensor allows(int condition) {
     const auto [known, is_new] = allowed_.try_emplace(condition);
     if (!is_new) return known->second;
