@@ -1,5 +1,4 @@
-// A step whose result is a matrix of floats. An epilogue can run on each block while it is in
-// cache.
+// A step whose result is a matrix of floats. An epilogue can run on each finished block.
 #pragma once
 
 #include "backends/cpu/exec/library_steps.h"
