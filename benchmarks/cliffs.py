@@ -286,6 +286,47 @@ def long_trace() -> Iterator[Finding]:
     yield Finding("times as long for ten times the trace", median_ratio(long, short), at_most=12)
 
 
+def adamw_step(engine: Engine, tensors: int) -> Callable[[], Any]:
+    """The first step of AdamW over that many small tensors."""
+    weights = [torch.ones(8 + i % 5, 16).to(engine.device).requires_grad_() for i in range(tensors)]
+    for weight in weights:
+        weight.grad = torch.ones(weight.shape).to(engine.device)
+    optimizer = torch.optim.AdamW(weights)
+    return optimizer.step
+
+
+def long_compile_turn(tensors: int) -> Iterator[dict]:
+    engine = set_up("tarry")
+    x = torch.ones(8).to(engine.device)
+
+    def read() -> float:
+        start = time.perf_counter()
+        (x * 2).sum().item()
+        return time.perf_counter() - start
+
+    read()
+    step, before = adamw_step(engine, tensors), count(engine, "compile_seconds")
+    waits = [0.0]
+    with ThreadPoolExecutor(1) as other:
+        compiled = other.submit(seconds_of, engine, step)
+        while not compiled.done():
+            launched = count(engine, "programs_launched") > count(engine, "programs_finished")
+            if launched:  # until then, the other thread records, and holds Python's lock
+                waits.append(read())
+            time.sleep(0.002)
+        compiled.result()
+    yield {"compile": count(engine, "compile_seconds") - before, "wait": max(waits)}
+
+
+def long_compile() -> Iterator[Finding]:
+    """One thread reads small results while another compiles AdamW over many tensors."""
+    [[turn]] = race(partial(long_compile_turn, 1500), rounds=1)
+    share = turn["wait"] / turn["compile"]
+    yield Finding("the longest read's share of the compile, at 1,500 tensors", share, at_most=0.25)
+    [[turn]] = race(partial(long_compile_turn, 5000), rounds=1)
+    yield Finding("seconds to compile at 5,000 tensors", turn["compile"], at_most=1.65)
+
+
 def serving_turns(name: str) -> Iterator[dict]:
     from sentence_transformers import SentenceTransformer
 
@@ -348,6 +389,7 @@ CLIFFS = {
         row_write,
         second_process,
         long_trace,
+        long_compile,
         serving,
     )
 }

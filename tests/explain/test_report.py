@@ -86,6 +86,22 @@ def test_aten_calls_are_counted_whether_they_wait_or_not():
     assert re.search(rf" 1 [1-9]\S* \w+ aten::nonzero \S*{line_of('does not wait')}", calls)
 
 
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda: ones(2).to(torch.complex64).exp(), "argument 'self' has"),
+        (lambda: ones(2, 2).double() @ ones(2, 2).double(), "f64"),
+        (lambda: torch.conv2d(ones(1, 4, 3, 3), ones(4, 2, 1, 1), groups=2), "argument 'groups'"),
+        (lambda: ones(600, 600).double() @ ones(600, 600).double(), "f64"),  # it runs at once
+    ],
+)
+def test_a_declined_lowering_says_why(call, reason):
+    for _ in range(2):  # the second time, its signature is known
+        with tarry.explain() as report:
+            call().cpu()
+        assert reason in section(report, "ATen calls")
+
+
 def changing_step(x, change):
     y = x.cos()  # first
     if change == "more ops":

@@ -59,6 +59,19 @@ def test_a_launch_at_the_bound_blocks_without_the_gil(bound):
     assert counts("peak_inflight") == bound
 
 
+def test_each_thread_has_a_bound_of_its_own():
+    def launch():
+        x = torch.ones((), device="xla") + 1
+        tarry.sync()
+        return x
+
+    tarry.config.max_inflight_computations = 1
+    with ThreadPoolExecutor(1) as pool, paused():
+        results = [launch(), pool.submit(launch).result(60)]
+        assert counts("programs_launched", "programs_finished") == (2, 0)
+    assert sum(results).item() == 4
+
+
 @pytest.mark.parametrize("block", [torch.Tensor.item, lambda x: tarry.sync(wait=True)])
 def test_ctrl_c_ends_a_wait_and_loses_nothing(block):
     def interrupt():
