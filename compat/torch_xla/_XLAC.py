@@ -1,4 +1,4 @@
-"""What libraries call of PyTorch/XLA's extension module."""
+"""The functions of PyTorch/XLA's extension module that libraries call."""
 
 import torch
 
@@ -6,7 +6,7 @@ from torch_xla._engine import tarry
 
 
 def _xla_get_tensor_id(tensor: torch.Tensor) -> int:
-    """Hugging Face takes it for the identity of the storage, to find tied weights."""
+    """Hugging Face uses this as the identity of the storage, to find tied weights."""
     return tensor.untyped_storage().data_ptr()
 
 

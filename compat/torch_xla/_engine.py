@@ -19,7 +19,7 @@ from torch_xla import _ranks, _variables
 
 
 def _has_cuda() -> bool:
-    # PyTorch's usual check starts the driver, which a child that is forked later cannot use.
+    # PyTorch's default check initialises the CUDA driver, which breaks children forked later.
     variable = "PYTORCH_NVML_BASED_CUDA_CHECK"
     if variable in os.environ:
         return torch.cuda.is_available()
@@ -35,7 +35,7 @@ def _cuda_comes_first() -> bool:
 
 
 def has_device() -> bool:
-    """Whether the program should find a device without having asked for one."""
+    """Whether device queries should report an xla device, even if none was asked for."""
     if "tarry" in sys.modules:
         return True
     if "USE_TORCH_XLA" in os.environ and not _variables.is_on("USE_TORCH_XLA"):
@@ -69,7 +69,7 @@ else:
 
 
 def reread_environment() -> None:
-    """Scripts often set variables after their imports."""
+    """Reads the environment again, because scripts often set variables after their imports."""
     tarry.config.read_environment()
     _variables.warn_of_ignored()
 
@@ -84,6 +84,6 @@ def resolve(device: torch.device | str | None) -> torch.device:
 
 
 def generator(device: torch.device | str | None) -> torch.Generator:
-    """All of a process's devices share one."""
+    """Returns the generator, which all of a process's devices share."""
     shared: torch.Generator = torch.get_device_module(resolve(device)).default_generators[0]
     return shared

@@ -11,10 +11,10 @@ from torch_xla import _engine, _ranks
 from torch_xla._engine import tarry
 
 
-def _free_the_address() -> None:
-    """Scripts name a `MASTER_PORT` of their own, where no launcher would ever answer.
+def _move_master_port() -> None:
+    """Joins the launcher's store now, and lets rank 0 serve `env://` on a free port.
 
-    So this joins the launcher's store now, and leaves `env://` to the first rank to serve.
+    Scripts often set their own `MASTER_PORT`, on which the launcher does not listen.
     """
     store = _ranks.store()
     if _ranks.rank() == 0:
@@ -27,7 +27,7 @@ def _free_the_address() -> None:
 def _run(_: int, fn: Callable[..., object], args: Sequence[Any]) -> None:
     _engine.start()
     if not dist.is_torchelastic_launched():
-        _free_the_address()
+        _move_master_port()
     fn(_ranks.local_rank(), *args)
 
 

@@ -1,4 +1,4 @@
-"""Stand-ins for what Tarry does not have. Libraries import these names even if they never call."""
+"""Stubs for features that Tarry lacks. Libraries import these names even if they never use them."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -13,7 +13,7 @@ COMPILER_FLAGS = "Tarry's settings are in tarry.config."
 
 
 def refused(name: str, alternative: str) -> Any:
-    """A class, so that `isinstance` and subclassing work until someone makes an instance."""
+    """Returns a stub class: `isinstance` and subclassing work, but instantiating it raises."""
 
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError(f"Tarry does not have torch_xla's {name}. {alternative}")

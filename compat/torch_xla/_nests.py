@@ -15,11 +15,11 @@ Item = TypeVar("Item")
 
 def replace(kind: type[Item], function: Callable[[Item], Any], data: Any) -> Any:
     """Replaces each item of a kind. Only the containers and objects that hold one are copied."""
-    done: dict[int, tuple[Any, Any]] = {}  # it holds the originals, so that no id is reused
+    done: dict[int, tuple[Any, Any]] = {}  # keeps the originals alive, so that no id is reused
 
     def visit(item: Any) -> Any:
         if id(item) not in done:
-            done[id(item)] = item, item  # ends a cycle
+            done[id(item)] = item, item  # stops the recursion on a cycle
             done[id(item)] = item, rebuild(item)
         return done[id(item)][1]
 
@@ -49,7 +49,7 @@ def replace(kind: type[Item], function: Callable[[Item], Any], data: Any) -> Any
 
 
 def _moved(data: Any, source: str, target: torch.device) -> Any:
-    """Tied weights stay tied, though a state dict has a tensor of its own for each name."""
+    """Moves tensors, keeping weights tied even though a state dict has one tensor per name."""
     copies: dict[tuple[object, ...], Tensor] = {}
 
     def move(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Who the ranks are, and the store through which they meet."""
+"""Rank numbers, and the store that the ranks use for rendezvous."""
 
 import itertools
 import os
@@ -17,7 +17,7 @@ os.register_at_fork(after_in_child=_stores.clear)
 
 
 def size() -> int:
-    """A launcher says so in the environment. Other ranks can only be met through their group."""
+    """The world size: from the launcher's environment, or else from the default process group."""
     if "WORLD_SIZE" in os.environ:
         return int(os.environ["WORLD_SIZE"])
     return dist.get_world_size() if dist.is_initialized() else 1
@@ -65,7 +65,7 @@ def store() -> dist.Store:
 
 
 def meet(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
-    """`init_method="xla://"`. Without a launcher, the script says how many ranks there are."""
+    """The handler of `init_method="xla://"`. Without a launcher, the URL gives the world size."""
     query = urllib.parse.urlparse(url).query
     if size() > 1:
         yield dist.PrefixStore(f"meeting/{next(_meetings)}", store()), rank(), size()

@@ -1,4 +1,4 @@
-"""The ends of steps, and what follows them."""
+"""Step boundaries, and the closures and observers that run after them."""
 
 import contextlib
 import functools
@@ -43,7 +43,7 @@ def after_sync() -> None:
     try:
         while due:
             due.popleft()()
-    finally:  # those behind one that raised get the next step
+    finally:  # if one raises, the rest run after the next step
         _thread.closures.extendleft(reversed(due))
 
 
@@ -55,7 +55,7 @@ def sync(wait: bool = False, reset_scope: bool = True) -> None:
 
 
 def cut() -> None:
-    """Launches what is pending, except within a step that has to stay whole."""
+    """Launches pending work, unless this is inside a `full_graph` step."""
     if _engine.has_device():
         with tarry.step():
             pass
@@ -72,7 +72,7 @@ def mode(name: str) -> Iterator[None]:
 
 
 class _GraphLimit:
-    """Counts the runs that compile. The worker compiles, so each run has to be waited for."""
+    """Counts the runs that compile. Compiling is asynchronous, so it waits for each run."""
 
     def __init__(self, most: int) -> None:
         self.most, self.seen = most, 0

@@ -1,4 +1,4 @@
-"""Scripts write `torch_xla.debug.metrics` after importing only `torch_xla`."""
+"""Imports submodules lazily: scripts use `torch_xla.debug.metrics` after `import torch_xla`."""
 
 import importlib
 import importlib.util

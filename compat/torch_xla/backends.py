@@ -1,4 +1,4 @@
-"""The precision that matrix products may drop to. Tarry keeps full precision under each."""
+"""The matmul precision setting. Tarry accepts each value, and always uses full precision."""
 
 _PRECISIONS = ("default", "high", "highest")
 _allowed = "default"

@@ -1,6 +1,6 @@
 """Devices, ranks and the cache. Each rank is a process.
 
-While Tarry stands aside for other hardware, the queries find no device, and register nothing.
+While Tarry leaves the process to other hardware, the queries find no device and register nothing.
 """
 
 import os
@@ -117,5 +117,5 @@ def is_spmd() -> bool:
 
 
 def using_pjrt() -> bool:
-    """Old scripts ask, to tell ranks that are processes from the runtime that came before."""
+    """Always True. Old scripts call it to tell PJRT from the earlier XRT runtime."""
     return True

@@ -1,4 +1,4 @@
-"""`python -m tarry`: explains a script, describes the installation, and tends the kernel cache."""
+"""`python -m tarry`: explains a script, describes the installation, or manages the kernel cache."""
 
 import argparse
 import runpy

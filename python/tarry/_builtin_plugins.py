@@ -13,7 +13,7 @@ Options = dict[str, str | bool | int | list[int] | float]
 
 
 class _Packaged(DevicePlugin):
-    """Finds the library without importing its package, which may want JAX."""
+    """Finds the library without importing its package, which may require JAX."""
 
     package: str
     library: str
@@ -66,7 +66,7 @@ class TpuPlugin(_Packaged):
         return _count_files("accel[0-9]*") or _count_files("vfio/[0-9]*")
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
-        # Ranks meet through Gloo, so to libtpu each is a system of one chip.
+        # Ranks communicate through Gloo, so each one is a single-chip system to libtpu.
         os.putenv("TPU_VISIBLE_CHIPS", str(local_rank))
         os.putenv("TPU_CHIPS_PER_PROCESS_BOUNDS", "1,1,1")
         os.putenv("TPU_PROCESS_BOUNDS", "1,1,1")

@@ -15,18 +15,18 @@ from tarry._native import native
 if TYPE_CHECKING:
     from tarry._C import Mark
 
-# Beyond this, a loop waits for its callbacks, whose arguments would otherwise fill the memory.
+# With more than this many pending, the loop blocks, to bound the memory that their arguments take.
 _MOST_WAITING = 1024
 
 
 class _Callbacks:
-    """Those of one thread, in order. Another thread runs them, and lives while there are any."""
+    """One thread's callbacks. A background thread runs them in order, and then exits."""
 
     def __init__(self) -> None:
         self.waiting: collections.deque[tuple[Mark, Callable[[], object]]] = collections.deque()
         self.errors: collections.deque[BaseException] = collections.deque()
         self.changed = threading.Condition()
-        _everyones.add(self)
+        _all_queues.add(self)
 
     def add(self, mark: "Mark", callback: Callable[[], object]) -> None:
         with self.changed:
@@ -50,18 +50,18 @@ class _Callbacks:
                     return
 
     def join(self, leaving: int = 0) -> None:
-        """Waits for those whose steps have been launched."""
+        """Waits until at most `leaving` callbacks remain, or the next one's step is unlaunched."""
         with self.changed:
             while len(self.waiting) > leaving and self.waiting[0][0].is_launched():
                 self.changed.wait()
 
 
-_everyones: weakref.WeakSet[_Callbacks] = weakref.WeakSet()
+_all_queues: weakref.WeakSet[_Callbacks] = weakref.WeakSet()
 _thread = threading.local()
 
 
 def _forget() -> None:
-    _everyones.clear()
+    _all_queues.clear()
     vars(_thread).clear()
 
 
@@ -95,7 +95,7 @@ def collect(wait: bool) -> None:
 def finish() -> list[BaseException]:
     """For exit: runs every thread's callbacks, and returns the errors that were never raised."""
     errors: list[BaseException] = []
-    for callbacks in list(_everyones):
+    for callbacks in list(_all_queues):
         with callbacks.changed:
             marks = [mark for mark, _ in callbacks.waiting]
         for mark in marks:

@@ -10,12 +10,12 @@ from tarry._imports import after_import
 
 
 def record(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    """Running Dynamo's graph records it, so it joins the step and is compiled with the rest."""
+    """Returns Dynamo's graph as it is: running it records its ops into the current step."""
     return graph.forward
 
 
 def register() -> None:
-    """Dynamo takes a second to import, so this waits for someone who needs it."""
+    """Registers the back end only once Dynamo is imported, since that import takes a second."""
 
     def add(registry: ModuleType) -> None:
         registry.register_backend(record, "tarry")

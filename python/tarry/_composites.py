@@ -1,6 +1,6 @@
-"""Ops that the device runs as a series of other ops, where PyTorch's own kernel would not do.
+"""Ops that the device decomposes into other ops, because PyTorch's own kernels do not suit it.
 
-The CPU's fused transformer kernels would run as ATen calls, which nothing fuses with.
+The CPU's fused transformer kernels would run as fallbacks, which nothing can fuse with.
 """
 
 import math
@@ -14,7 +14,7 @@ _KEY_PADDING = 1  # the `mask_type` of a mask that is [batch, key]
 
 
 class NestedTensorWanted(NotImplementedError):
-    """Carries what the nested tensor would have been made of."""
+    """Raised in place of making a nested tensor. It carries the padded tensor and the mask."""
 
     def __init__(self, padded: Tensor, padding: Tensor) -> None:
         super().__init__("tarry: the xla device has no nested tensors; use the CPU for them")
@@ -22,7 +22,7 @@ class NestedTensorWanted(NotImplementedError):
 
 
 def register() -> None:
-    """Must come before the engine's own ops, which take all that have no kernel yet."""
+    """Must run before `register_device`, which claims every op that has no kernel yet."""
     _library.impl("_native_multi_head_attention", _attention, "PrivateUse1")
     _library.impl("_transformer_encoder_layer_fwd", _encoder_layer, "PrivateUse1")
     _library.impl("_nested_tensor_from_mask", nest, "PrivateUse1")
@@ -112,7 +112,7 @@ def nest(padded: Tensor, kept: Tensor, mask_check: bool = True) -> Tensor:
 
 
 def _lazy_clone(x: Tensor) -> Tensor:
-    """Copy-on-write works on addresses, so the copy is recorded at once."""
+    """Copy-on-write needs real addresses, so this records an ordinary copy instead."""
     clone = x.new_empty(0).set_(
         x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride()
     )

@@ -35,7 +35,7 @@ class Config:
         setting.text = str(value)
 
     def read_environment(self) -> None:
-        """Takes in the variables that have changed since they were last read."""
+        """Rereads the environment variables that have changed since they were last read."""
         for name, setting in _SETTINGS.items():
             if name != "device" or not native.has_started():
                 setting.read_environment()
@@ -51,6 +51,6 @@ config = Config()
 
 
 def reread(name: str) -> int | str:
-    """A setting's value, after taking in any change that has been made to its variable."""
+    """Returns a setting's value, after rereading its environment variable."""
     _find(name).read_environment()
     return config.__getattr__(name)

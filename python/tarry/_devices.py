@@ -17,7 +17,7 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# For each name, the plugin that it stood for, and what came of trying that.
+# For each name: the plugin that was probed, and the devices that it found or its error.
 _verdicts: dict[str, tuple[object, Found | Exception]] = {
     _plugins.OWN: (None, Found(1, "Tarry CPU"))
 }
@@ -71,7 +71,7 @@ def _connect(name: str) -> Found:
 
 
 def start() -> Found:
-    """Settles the choice of hardware, or raises with the reason why it cannot be used."""
+    """Fixes the choice of hardware and starts it, or raises the reason why it cannot be used."""
     with _lock:
         name = _plugins.selected_name()
         _found(name)
@@ -88,7 +88,7 @@ def configure_rank(local_rank: int, local_ranks: int, ranks: int) -> None:
         plugin.configure_single_process()
     else:
         plugin.configure_multiprocess(local_rank, local_ranks)
-    _verdicts.pop(_plugins.selected_name(), None)  # it was found with other options
+    _verdicts.pop(_plugins.selected_name(), None)  # it was probed with other options
 
 
 def hardware() -> Found:

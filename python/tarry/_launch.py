@@ -22,7 +22,7 @@ _GRACE_SECONDS = 3
 
 
 def _place_of(cpu: int) -> tuple[int, ...]:
-    """Its socket and core, so that sorting keeps a socket's cores and a core's threads together."""
+    """Returns a CPU's socket and core, as a sort key that keeps neighbouring CPUs together."""
     folder = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
     try:
         return tuple(
@@ -52,7 +52,7 @@ def _run_rank(fn: Callable[..., object], args: Sequence[Any], init_process_group
             world_size=_number("WORLD_SIZE"),
         )
     fn(_number("RANK"), *args)
-    # A forked rank runs no exit handlers, and an error that only they met would not fail the job.
+    # Finish here: a forked rank runs no exit handlers, and their errors would not fail the job.
     native.sync(True)
     for error in _callbacks.finish():
         raise error
@@ -66,7 +66,7 @@ def _number(variable: str) -> int:
 
 
 def _store() -> dist.Store:
-    """The launcher's store outlives a restart, and still holds the dead ranks' addresses."""
+    """Uses a fresh prefix, as the launcher's store keeps dead ranks' addresses after a restart."""
     global _groups
     _groups += 1
     store, _, _ = next(dist.rendezvous("env://"))
@@ -85,7 +85,7 @@ def _start_rank(rank: int, variables: dict[str, str], threads: int, device: str,
 
 
 def default_nprocs() -> int:
-    """How many ranks `launch` starts unless it is told."""
+    """How many ranks `launch` starts by default."""
     plugin = _plugins.find_plugin()
     if plugin is None:
         return int(config.cpu_ranks) or len({_place_of(cpu)[0] for cpu in os.sched_getaffinity(0)})

@@ -16,12 +16,12 @@ from tarry._steps import sync
 
 Batch = TypeVar("Batch")
 
-# After a `break`, a thread that is stuck in the dataset is left to end by itself.
+# After a `break`, wait this long for a thread that is stuck in the dataset, and then abandon it.
 _GRACE_SECONDS = 1
 
 
 def _upload(data: Any, device: torch.device) -> Any:
-    """The same nest of containers, with its tensors on the device."""
+    """Copies nested containers, moving their tensors to the device."""
     if isinstance(data, torch.Tensor):
         return data.to(device)
     if isinstance(data, torch.nn.utils.rnn.PackedSequence):  # its batch sizes stay on the CPU

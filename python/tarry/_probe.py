@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
 
 def probe(plugin: DevicePlugin, seconds: int) -> Found:
-    """What the plugin's client finds. Raises with the cause if there is none in time."""
+    """Returns the devices that the plugin finds. Raises on an error, a crash or a timeout."""
     command = [bytes(_PROGRAM), *native.probe_arguments(plugin)]
     # Files, not pipes: whatever the plugin starts could hold a pipe open.
     with tempfile.TemporaryFile() as verdicts, tempfile.TemporaryFile() as log:
@@ -36,7 +36,7 @@ def probe(plugin: DevicePlugin, seconds: int) -> Found:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(1)  # a process that is stuck in a driver does not even die
+                child.wait(1)  # a process that is stuck in a driver may survive SIGKILL
         verdicts.seek(0), log.seek(0)
         verdict, said = (file.read().decode(errors="replace").strip() for file in (verdicts, log))
     words = verdict.rpartition("\n")[2].split(" ", 2)

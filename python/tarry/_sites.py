@@ -21,8 +21,8 @@ _MACHINERY = (
 
 class Owner(enum.IntEnum):
     USER = 0
-    LIBRARY = 1  # named beside the user's line
-    MACHINERY = 2  # never named
+    LIBRARY = 1  # shown beside the user's line
+    MACHINERY = 2  # never shown
 
 
 def owner_of(file: str) -> int:
@@ -42,7 +42,7 @@ def printable(text: str) -> str:
 class Site:
     file: str
     line: int
-    library: "Site | None" = None  # where the call went on to, if into an installed package
+    library: "Site | None" = None  # the frame in an installed package that this line called
 
     @property
     def place(self) -> str:

@@ -1,4 +1,4 @@
-"""Where steps end, and what has been done so far."""
+"""Step boundaries, waits and statistics."""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -45,7 +45,7 @@ def _gather_stats(
     eps: float,
     counts: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Joins the ranks' statistics, which are rows. A rank without samples has no say."""
+    """Merges the ranks' statistics, one row for each. Ranks without samples are ignored."""
     means, counts = _widen(means), _widen(counts)[:, None]
     total = counts.sum()
     variances = (_widen(inverse_deviations).square().reciprocal() - eps).clamp_min(0)

@@ -25,7 +25,7 @@ __all__ = [
     "optimizer_step",
 ]
 
-# From this size, a gradient is reduced where it lies. Smaller ones share a round trip.
+# Gradients of at least this size are reduced on their own. Smaller ones share a collective.
 _BUCKET_BYTES = 1 << 20
 
 
@@ -37,7 +37,7 @@ def _new_backend(
     global_ranks: Sequence[int] = (),
 ) -> Any:
     gloo = dist.ProcessGroupGloo(store, rank, size, timeout)
-    # A split looks its ranks up here, unchecked.
+    # Gloo's `split` indexes this list without a bounds check.
     gloo.options.global_ranks_in_group = list(global_ranks or range(size))
     return native.make_process_group(gloo)
 
@@ -68,7 +68,7 @@ def new_process_group(store: dist.Store, rank: int, size: int) -> dist.ProcessGr
 
 
 def _buckets(tensors: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
-    """In the order in which they fill, which is that in which a backward pass can send them."""
+    """Groups small tensors into buckets, in the order in which a backward pass completes them."""
     full: list[list[torch.Tensor]] = []
     filling: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
     filled: Counter[object] = Counter()

@@ -1,4 +1,4 @@
-// Gives the engine the lines of Python code, and gives Python the engine's journals.
+// Finds Python source lines for the runtime, and exposes the diagnostic journals to Python.
 #include "diagnostics/journal.h"
 
 #include <pybind11/pybind11.h>
@@ -62,7 +62,7 @@ class SiteFinder {
   File& file_of(PyFrameObject* frame) {
     PyCodeObject* code = PyFrame_GetCode(frame);
     const py::handle name = code->co_filename;
-    Py_DECREF(code);  // the frame has it too
+    Py_DECREF(code);  // the frame keeps it alive
     if (const auto known = by_name_.find(name.ptr()); known != by_name_.end())
       return *known->second;
     const std::string path = py::bytes(name.attr("encode")("utf-8", "surrogateescape"));

@@ -49,7 +49,7 @@ void wait_without_gil(const std::function<void()>& wait) {
 void check_signals() {
   if (gettid() != getpid() || Py_IsInitialized() == 0) return;  // only the main thread has them
   const py::gil_scoped_acquire gil;
-  // A handler must find PyTorch as Python code does, not as the kernel that is waiting has set it.
+  // A signal handler must see PyTorch's normal thread state, not that of the waiting kernel.
   const bool grad_mode = c10::GradMode::is_enabled();
   const c10::impl::ForceDispatchKeyGuard keys(c10::default_included_set, c10::default_excluded_set);
   const c10::InferenceMode inference(c10::InferenceMode::is_enabled());

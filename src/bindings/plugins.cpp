@@ -83,7 +83,7 @@ class TorchStore : public pjrt::KeyValueStore {
 
   void put(const std::string& key, const std::string& value) override { store_->set(key, value); }
 
-  // It polls, as a wait would keep other threads from the store's one connection.
+  // Polls, because a blocking wait would keep other threads off the store's single connection.
   std::optional<std::string> get(const std::string& key,
                                  std::chrono::milliseconds patience) override {
     const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -97,7 +97,7 @@ class TorchStore : public pjrt::KeyValueStore {
   c10::intrusive_ptr<c10d::Store> store_;
 };
 
-// A thread of its own creates the client, and is left behind if that never returns.
+// Creates the client on a separate thread, which is abandoned if the plugin hangs.
 std::string use_plugin(const DevicePlugin& plugin, c10d::Store* store, int seconds) {
   std::packaged_task<pjrt::Connection()> task(
       [path = plugin.library_path(), options = plugin.client_create_options(),
@@ -152,7 +152,7 @@ void bind_plugins(py::module_& module) {
       .def("configure_multiprocess", &DevicePlugin::configure_multiprocess, py::arg("local_rank"),
            py::arg("local_world_size"));
   module.def("probe_arguments", [](const DevicePlugin& plugin) {
-    // A client that waits for other processes cannot be tried alone.
+    // A client that waits for other processes cannot be created in the probe.
     std::vector<std::string> words = plugin.requires_xla_coordinator()
                                          ? std::vector<std::string>{"--no-client"}
                                          : pjrt::to_words(plugin.client_create_options());

@@ -46,7 +46,7 @@ class Elements {
   bool is_unwritten(int64_t i) const {
     return std::isnan((*this)[i]) || bytes(i).find_first_not_of(kUnwritten) == std::string::npos;
   }
-  // Without the huge numbers that masks are made of.
+  // Leaves out the huge values that attention masks use.
   double mean_magnitude() const {
     const double limit = dtype == ir::DType::F16 ? 6e4 : 1e30;
     double total = 0;
@@ -72,8 +72,8 @@ double epsilon(ir::DType dtype) {
   return dtype == ir::DType::F32 ? 0x1p-23 : dtype == ir::DType::F64 ? 0x1p-52 : 0;
 }
 
-// Floats may be off by `slack`, and by a share of their own and the buffer's mean magnitude.
-// Gives the first element that is off by more, or -1.
+// Returns the first element that differs by more than the tolerance, or -1. For floats, that is
+// `slack` plus a fraction of the element's magnitude and of the buffer's mean magnitude.
 int64_t first_mismatch(const Elements& got, const Elements& want, double slack,
                        bool skip_unwritten) {
   const double share = std::max(4 * epsilon(want.dtype), std::sqrt(epsilon(want.dtype)) / 2);
@@ -157,7 +157,7 @@ void Checker::replay(const Record& record) {
   }
   if (collective) return;
   Memory expected = replayed;
-  // The program got through this op, so it may fail only on values that a collective replaced.
+  // This op succeeded in the program, so it may fail here only on inputs from a collective.
   const auto attempt = [&](const char* fault, const auto& run) {
     try {
       return run();
@@ -170,7 +170,7 @@ void Checker::replay(const Record& record) {
     return signature.lowered ? (run_on_device(record, replayed), true)
                              : run_on_cpu(record, replayed);
   });
-  // A new result that the CPU's kernel does not give is taken from the device.
+  // If the CPU kernel leaves a new result unwritten, the device's value stands in for it.
   for (const auto& [slot, bytes] : replayed) {
     if (!copies_[slot].started) expected[slot] = eager[slot] = bytes;
   }
@@ -180,7 +180,7 @@ void Checker::replay(const Record& record) {
   try {
     if (!run_on_cpu(record, eager)) eager = replayed;
   } catch (const std::exception&) {
-    eager = replayed;  // this run has other rounding, which may have led it to other indices
+    eager = replayed;  // different rounding may have given this run invalid indices
   }
   for (size_t i = 0; i < used.size(); ++i) {
     Copies& copies = copies_[used[i].slot];
@@ -193,7 +193,7 @@ void Checker::compare_op(const Record& record, const Memory& ours, const Memory&
   ++stats().ops_checked;
   const auto& operands = record.signature->operands;
   const std::span used = trace_.operands_of(record);
-  // Where terms cancel, a result is only as exact as they are, and as their running sum is.
+  // With cancellation, the error scales with the inputs and their running sum, not with the result.
   double rounding = 0, summing = 0;
   for (size_t i = 0; i < used.size(); ++i) {
     const Elements input(operands[i].dtype, copies_[used[i].slot].replayed);
@@ -244,7 +244,7 @@ void Checker::run_on_device(const Record& record, Memory& memory) const {
   }
 }
 
-// False if the op has no CPU kernel that should give the same, as a random op has none.
+// Returns false if the op has no comparable CPU kernel, as is the case for random ops.
 bool Checker::run_on_cpu(const Record& record, Memory& memory) const {
   std::vector<char*> buffers;
   for (const Operand& operand : trace_.operands_of(record)) {
@@ -275,7 +275,7 @@ void Checker::compare_results(int index) const {
     const Elements got(dtype, {contents_of(*slot.buffer), copies.replayed.size()});
     const Elements want(dtype, copies.replayed);
     const double drift = largest_gap(want, {dtype, copies.eager});
-    if (drift > 0 && !ir::is_float(dtype)) continue;  // a near tie, which rounding decides
+    if (drift > 0 && !ir::is_float(dtype)) continue;  // a near tie that depends on rounding
     const int64_t at = first_mismatch(got, want, kDriftFactor * drift, true);
     if (at >= 0) report(record, " is right alone, but wrong in the fused program", got, want, at);
   }

@@ -1,9 +1,9 @@
 // The `check` mode: compares a program's results with PyTorch's CPU kernels.
 //
-// Rounding errors grow along a step, so comparing only its ends would be either blind or wrong.
-// Instead the trace is replayed on copies, one op at a time, and each op is compared with its CPU
-// kernel on the same inputs. The fused program must then agree with that replay, to within a
-// multiple of how far the replay has drifted from a run on CPU kernels alone.
+// Rounding errors accumulate over a step, so no single tolerance suits its final results. Instead
+// the trace is replayed on copies, one op at a time, and each op is compared with its CPU kernel on
+// the same inputs. The fused program must then agree with that replay, to within a multiple of how
+// far the replay has drifted from a run on CPU kernels alone.
 #pragma once
 
 #include <map>
@@ -26,7 +26,7 @@ class Checker {
   struct Copies {
     Bytes replayed, eager;
     bool started = false;
-    bool reproducible = true;  // no collective has had a part in it
+    bool reproducible = true;  // it does not depend on a collective
   };
   using Memory = std::map<int64_t, Bytes>;  // by slot
 

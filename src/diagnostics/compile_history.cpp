@@ -28,7 +28,7 @@ Difference CompileHistory::add(const runtime::Trace& trace,
   return difference;
 }
 
-// Of equally near programs, it takes the latest.
+// Ties go to the most recent program.
 Difference CompileHistory::compare_with_nearest(const TraceFingerprint& fingerprint) const {
   const Compiled* nearest = nullptr;
   int64_t best = 1;

@@ -1,8 +1,8 @@
 // Remembers what was compiled, in order to say how a new program differs from the nearest older
 // one, and to warn once if a loop keeps compiling.
 //
-// Finding a line costs more than recording an op, so lines are asked for only as compiles pile up:
-// those of cuts after a few compiles, and those of ops after several at one cut.
+// Finding a source line costs more than recording an op, so lines are collected only when needed:
+// for cuts after a few compiles in a row, and for ops after several compiles at one cut.
 #pragma once
 
 #include <map>

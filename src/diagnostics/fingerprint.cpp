@@ -12,7 +12,7 @@ std::string name_of(const WeakSignature& weak) {
   return signature ? std::string(signature->name) : "another op";
 }
 
-// The least that tells two uses of ops apart.
+// Describes the most significant difference between two signatures: op, operand types or strides.
 std::string contrast(const WeakSignature& newer, const WeakSignature& older) {
   std::string name = name_of(newer);
   if (name != name_of(older)) return name + " in place of " + name_of(older);
@@ -83,7 +83,7 @@ Difference TraceFingerprint::other_ops(const TraceFingerprint& older, Overlap sa
       return {contrast(op.signature, old.signature), op.site};
     }
   }
-  // Ops have been put in or left out. Among equal ones, only their lines can tell where.
+  // Ops were inserted or removed. Within a run of equal ops, only source lines can tell where.
   size_t first = std::min(same.head, shorter - same.tail);
   const auto same_line = [&](size_t i) {
     return older.ops_[i].site == nullptr || ops_[i].site == older.ops_[i].site;
@@ -97,7 +97,7 @@ Difference TraceFingerprint::other_ops(const TraceFingerprint& older, Overlap sa
           op.site};
 }
 
-// The structure is the same, so a guard has failed.
+// The structure is the same, so the older program must have failed a shape guard.
 Difference TraceFingerprint::other_numbers(const TraceFingerprint& older) const {
   for (size_t i = 0; i < ops_.size(); ++i) {
     const auto now = ops_[i].signature.lock(), then = older.ops_[i].signature.lock();

@@ -1,4 +1,4 @@
-// What is remembered of a compiled trace, in order to say how a later one differs from it.
+// A summary of a compiled trace, kept to explain how a later trace differs from it.
 #pragma once
 
 #include "runtime/trace/trace.h"
@@ -15,7 +15,7 @@ class TraceFingerprint {
  public:
   explicit TraceFingerprint(const runtime::Trace& trace);
 
-  // Greater for a closer match, and 0 if the two are hardly the same piece of code.
+  // Higher for a closer match, and 0 if the traces are unlikely to come from the same code.
   int64_t similarity(const TraceFingerprint& other) const;
   Difference difference_from(const TraceFingerprint& older) const;
 

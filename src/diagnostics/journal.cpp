@@ -7,10 +7,10 @@
 namespace tarry::diagnostics {
 namespace {
 
-// A loop that compiles for ever must not fill the memory with graphs.
+// Bounds the memory that graphs take if a loop keeps recompiling.
 constexpr size_t kMostGraphOps = 1 << 18;
 
-// A forked child's work is no part of its parent's journals.
+// A forked child does not write to its parent's journals.
 std::vector<Journal*>& open_journals = *new std::vector<Journal*>();
 [[maybe_unused]] const bool kRegistered = after_fork_in_child([] { open_journals.clear(); });
 

@@ -1,7 +1,7 @@
 // A log of what the engine does, kept for `tarry.explain()` and for PyTorch's profiler.
 //
-// Repeated events add up in one entry, so the journal of a long run is as short as that of a step.
-// Unless a journal is open, each place that could write to one costs a relaxed load.
+// Repeated events are summed in one entry, so a long run has no more entries than a single step.
+// While no journal is open, each instrumentation point costs one relaxed load.
 #pragma once
 
 #include <atomic>
@@ -39,7 +39,7 @@ struct Entry {
   int64_t count = 0, nanoseconds = 0, ops = 0;  // summed over the events
   // Of the first event:
   runtime::Cause::Kind cause = {};
-  bool is_call = false;  // a kernel that is an external call
+  bool is_call = false;  // the kernel is a fallback or a collective
   // A kernel's loops, how a compiled program differs, or why a call's lowering declined.
   std::string detail = {};
   const Site* origin = nullptr;   // where the program differs
@@ -56,7 +56,7 @@ class Journal {
     Interval time;
   };
 
-  // It is open from the start. The members are for reading once it is closed.
+  // A journal starts open. Read its public members only after closing it.
   Journal(Level level, size_t most_spans);
   ~Journal() { close(); }
   Journal(const Journal&) = delete;

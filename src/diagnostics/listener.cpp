@@ -45,7 +45,7 @@ std::vector<Entry::Op> graph_of(const Trace& trace) {
   return graph;
 }
 
-// As in "addmm, relu". Sizes are left out, so that a profile adds up like kernels.
+// As in "addmm, relu". Sizes are left out, so that the profiler groups similar kernels.
 std::string name_kernel(const Trace& trace, std::span<const int> records) {
   constexpr size_t kMostNames = 6;
   std::vector<std::string_view> names;

@@ -1,5 +1,5 @@
-// Passes the runtime's reports on: to the journals, the log of `log_cuts`, the dump of times, the
-// `check` mode, the display of progress, and the warning about a loop that keeps compiling.
+// Forwards the runtime's events to the journals, the `log_cuts` log, the dump of times, the `check`
+// mode, the progress display, and the warning about a loop that keeps compiling.
 #pragma once
 
 namespace tarry::diagnostics {

@@ -30,7 +30,7 @@ Progress::Progress(size_t ops, int descriptor, std::chrono::milliseconds delay) 
     }
     replace_line(descriptor, "");
   };
-  // If no thread can be had, this defers the display for good.
+  // If no thread can be started, the task is deferred and never runs.
   display_ = std::async(std::launch::async | std::launch::deferred, show, over_.get_future());
 }
 

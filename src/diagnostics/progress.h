@@ -1,4 +1,4 @@
-// Shows on a terminal that a long compile is under way, and leaves no trace when it is over.
+// Shows the progress of a long compile on a terminal, and erases the line when it is over.
 #pragma once
 
 #include <unistd.h>

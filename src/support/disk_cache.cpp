@@ -67,7 +67,7 @@ std::optional<std::string> DiskCache::load(const std::string& key) const {
   const std::string head =
       as_bytes(checksum(std::string_view(contents).substr(8))) + as_bytes(key.size()) + key;
   if (!contents.starts_with(head)) return std::nullopt;
-  utimensat(AT_FDCWD, file.c_str(), nullptr, 0);  // so that trimming spares what is in use
+  utimensat(AT_FDCWD, file.c_str(), nullptr, 0);  // update the time, as trimming is LRU
   return contents.substr(head.size());
 }
 
@@ -83,7 +83,7 @@ void DiskCache::store(const std::string& key, const std::string& value) const {
   if (close(descriptor) != 0 || !written || rename(draft.c_str(), file_for(key).c_str()) != 0) {
     unlink(draft.c_str());
   }
-  // Trimming lists the folder, so it happens once in a process, and then after each eighth.
+  // Trimming lists the folder, so do it on the first store and after each eighth of the budget.
   static std::atomic<int64_t> allowance = 0;
   if ((allowance -= std::ssize(contents) + kDiskBlock) < 0) {
     allowance = settings().max_cache_bytes.number() / 8;

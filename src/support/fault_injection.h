@@ -1,4 +1,4 @@
-// Failures on request, so that tests can meet each one at each place where it could happen.
+// Fault injection, so that tests can trigger each kind of failure wherever it could happen.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ class Fault {
     passes_ = passes;
     armed_ = true;
   }
-  // Returns whether it struck.
+  // Returns whether a fault was injected.
   bool disarm() { return armed_.exchange(false) && passes_ < 0; }
   bool strikes() { return armed_.load(std::memory_order_relaxed) && --passes_ < 0; }
   void check() {

@@ -6,11 +6,11 @@
 
 namespace tarry {
 
-// A line of the user's program. Sites live for good, and equal ones have one address.
+// A line of the user's program. Sites are interned and never freed, so compare them by address.
 struct Site {
   std::string file;
   int line = 0;
-  const Site* library = nullptr;  // where the call went on to, if into an installed package
+  const Site* library = nullptr;  // the frame in an installed package that this line called, if any
 };
 
 inline std::string to_string(const Site* site) {
@@ -26,9 +26,9 @@ struct Host {
   void (*check_interrupts)() = [] {};
   // How many threads the caller wants for its programs.
   int (*thread_count)() = [] { return 1; };
-  // Whether the caller's ops are part of neither a backward pass nor a forward pass for one.
+  // Whether the caller has gradients disabled and is not in a backward pass.
   bool (*is_inferring)() = [] { return false; };
-  // These two take the interpreter's lock: not for the worker, nor under the runtime's.
+  // These two take the GIL, so never call them on a worker or with the runtime's lock held.
   const Site* (*caller)() = []() -> const Site* { return nullptr; };
   void (*warn)(const Site& site, const std::string& message) = [](const auto&, const auto&) {};
 };

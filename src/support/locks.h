@@ -1,5 +1,5 @@
-// The process's locks, and its one fork handler. The handler takes all the locks, so that the child
-// finds none held by a thread that it does not have, and nothing half changed.
+// The process's locks, and its only fork handler. The handler takes all the locks, so that the
+// child inherits no lock held by a missing thread, and no half-updated state.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace tarry {
 
-// A thread that holds one of these may take only those that follow it.
+// The lock order: a thread that holds one of these may take only those listed after it.
 enum class Rank : uint8_t {
   Runtime,  // recorders, streams and executors
   Generators,

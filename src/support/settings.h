@@ -25,7 +25,7 @@ class Setting {
   // "default", the variable that gave it its value, or "tarry.config".
   std::string source() const;
   std::string range() const;
-  // Takes the value of its variable, unless that is as it was the last time.
+  // Reads the setting's environment variable, unless it is unchanged since the last call.
   void read_environment();
 
   const std::string name, description;

@@ -31,7 +31,7 @@ class Stats {
   TARRY_TIMES(TARRY_DECLARE)
 #undef TARRY_DECLARE
 
-  // The counter of an op's ATen calls. It stays where it is for good.
+  // The counter of an op's fallback calls. The reference stays valid for the life of the process.
   std::atomic<int64_t>& aten_call_counter(const std::string& op) {
     const std::lock_guard lock(mutex_);
     return aten_calls_[op];

@@ -23,7 +23,7 @@ class autocast(torch.autocast):
 
 
 class GradScaler(torch.amp.GradScaler):
-    """`use_zero_grad` chose between two ways to skip a step. The step is skipped under both."""
+    """Ignores `use_zero_grad`, which in PyTorch/XLA only chooses how a step is skipped."""
 
     def __init__(self, *args: Any, use_zero_grad: bool = False, **kwargs: Any) -> None:
         super().__init__(_engine.resolve(None).type, *args, **kwargs)

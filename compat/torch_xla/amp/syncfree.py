@@ -1,4 +1,4 @@
-"""Optimizers that skip a step on the device. PyTorch's fused ones can, so these default to them."""
+"""Optimizers that skip a step without a host sync. They default to PyTorch's fused kernels."""
 
 from collections.abc import Callable
 from typing import Any

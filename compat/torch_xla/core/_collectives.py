@@ -1,7 +1,7 @@
-"""Collectives in XLA's terms. `groups` lists the sets of ranks that each work together.
+"""Collectives with XLA's interface. `groups` lists the replica groups.
 
-They are recorded like other ops. Layouts and channels are Tarry's business, so `pin_layout`,
-`channel_id` and `use_global_device_ids` have nothing to change.
+They are recorded like other ops. Tarry manages layouts and channels itself, so `pin_layout`,
+`channel_id` and `use_global_device_ids` are ignored.
 """
 
 import os
@@ -33,7 +33,7 @@ os.register_at_fork(after_in_child=_groups.clear)
 
 
 def _group_of(ranks: Ranks) -> dist.ProcessGroup:
-    """Made at its first use, and never the default group, which is the script's to make."""
+    """Creates the group on first use. The default group is left for the script to create."""
     if ranks not in _groups:
         store = dist.PrefixStore(",".join(map(str, ranks)), _ranks.store())
         place = ranks.index(_ranks.rank())
@@ -61,7 +61,7 @@ def _reduce_(reduce_type: str, tensors: Sequence[Tensor], scale: float, ranks: R
 
 
 class _AllReduce(torch.autograd.Function):
-    """Every rank goes on to the same loss, so its own gradient is all that an input needs."""
+    """Backward needs no communication, because every rank is assumed to compute the same loss."""
 
     @staticmethod
     def forward(ctx: Any, value: Tensor, reduce_type: str, scale: float, ranks: Ranks) -> Tensor:
@@ -228,7 +228,7 @@ def broadcast_master_param(model: torch.nn.Module) -> None:
 
 
 def _exchange(data: Any) -> list[Any]:
-    """Every rank's `data`, once all have arrived."""
+    """Gathers `data` from every rank. It also acts as a barrier."""
     everyones = [data] * _ranks.size()
     if len(everyones) > 1:
         dist.all_gather_object(everyones, data, _group_of(_ranks.members(None)))

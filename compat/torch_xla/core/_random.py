@@ -1,6 +1,6 @@
 """The generator's state as one integer, which is also how callers give a seed.
 
-The state is a seed and a count of draws. A count is marked by a high bit that seeds rarely have:
+The state is a seed and a count of draws. Bit 62 distinguishes a state with draws from a seed:
 
     bit 62: 1    bits 32 to 61: draws, at least one    bits 0 to 31: seed
 """
@@ -19,7 +19,7 @@ Device = torch.device | str | None
 
 
 def get_rng_state(device: Device = None) -> int:
-    """A state that is too long for 63 bits is first replaced by a seed that follows from it."""
+    """If the state does not fit in 63 bits, first reseeds with a value derived from it."""
     generator = _engine.generator(device)
     seed, draws = generator.initial_seed(), generator.get_offset()
     if draws == 0 and seed < _MARK:

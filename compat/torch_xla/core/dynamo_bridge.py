@@ -1,4 +1,4 @@
-"""What PyTorch's own back end `openxla` calls."""
+"""The entry point that PyTorch's `openxla` back end for Dynamo calls."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

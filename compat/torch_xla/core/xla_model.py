@@ -42,7 +42,7 @@ Device = torch.device | str
 # These call `xla_device` only to see whether it raises.
 _PROBERS = {"huggingface_hub", "peft"}
 _LIGHTNING = {"lightning", "lightning_fabric", "pytorch_lightning"}
-# A user can do nothing about the calls that these make.
+# These libraries get no deprecation warnings, because users cannot change their calls.
 _LIBRARIES = {*_PROBERS, *_LIGHTNING, "accelerate", "transformers"}
 _warned: set[str] = set()
 
@@ -103,7 +103,7 @@ def set_replication(device: Device, devices: Sequence[Device]) -> None:
     """The launcher has fixed the ranks, so the devices are only checked."""
     for each in (device, *devices):
         _engine.resolve(each)
-    # accelerate reads this next, and without it takes no process for the one that may print.
+    # accelerate reads this next. Without it, no process counts as the local main process.
     os.environ.setdefault("LOCAL_RANK", str(runtime.local_ordinal()))
 
 
@@ -164,7 +164,7 @@ def wait_device_ops(devices: Sequence[Device] = ()) -> None:
 
 
 def unlazy(tensors: Sequence[Tensor]) -> None:
-    """Tarry runs all that is pending, so that no op runs twice."""
+    """Runs all pending work, not only that of `tensors`, so that no op has to run twice."""
     tarry.sync(wait=True)
 
 

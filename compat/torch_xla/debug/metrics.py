@@ -39,7 +39,7 @@ class _Metric:
     count: int = 0
     total: float = 0
     samples: deque[_Sample] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
-    unsampled: float = 0  # a program's time is known later than its launch
+    unsampled: float = 0  # a program's run time is reported after its launch is counted
 
     def add(self, moment: float, count: int, value: float) -> None:
         self.count += count
@@ -53,21 +53,21 @@ class _Metric:
 _metrics: defaultdict[str, _Metric] = defaultdict(_Metric)
 _counters: Counter[str] = Counter()
 _seen: Counter[str] = Counter()
-# A sync only notes the time and Tarry's counters. They are sorted out when someone reads.
-_notes: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_SAMPLES)
+# A sync only stores the time and a snapshot of the counters. They are processed on the next read.
+_snapshots: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_SAMPLES)
 _lock = threading.Lock()
 
 
-def _note() -> None:
+def _take_snapshot() -> None:
     if _engine.has_device():
-        _notes.append((time.time(), tarry.stats()))
+        _snapshots.append((time.time(), tarry.stats()))
 
 
-_steps.observers.append(_note)
+_steps.observers.append(_take_snapshot)
 
 
 def _growth(stats: dict[str, Any]) -> Counter[str]:
-    """How far Tarry's counters have moved since the previous note."""
+    """How much Tarry's counters have grown since the previous snapshot."""
     global _seen
     now = Counter({**stats.pop("aten_calls"), **stats})
     totals = "syncs", "ops_recorded", *(name for pair in _SOURCES.values() for name in pair)
@@ -76,7 +76,7 @@ def _growth(stats: dict[str, Any]) -> Counter[str]:
     return growth
 
 
-def _account(moment: float, growth: Counter[str]) -> None:
+def _accumulate(moment: float, growth: Counter[str]) -> None:
     for name, (count, total) in _SOURCES.items():
         value = growth[total] * (1e9 if name.endswith("Time") else 1)
         _metrics[name].add(moment, growth[count], value)
@@ -89,18 +89,18 @@ def _account(moment: float, growth: Counter[str]) -> None:
     _counters.update({name: count for name, count in growth.items() if "::" in name})
 
 
-def _settle() -> None:
+def _update() -> None:
     if _engine.has_device():
         tarry.wait()
-        _note()
+        _take_snapshot()
         with _lock:
-            while _notes:
-                moment, stats = _notes.popleft()
-                _account(moment, _growth(stats))
+            while _snapshots:
+                moment, stats = _snapshots.popleft()
+                _accumulate(moment, _growth(stats))
 
 
 def counter_names() -> list[str]:
-    _settle()
+    _update()
     return sorted(name for name, count in _counters.items() if count > 0)
 
 
@@ -109,7 +109,7 @@ def counter_value(name: str) -> int | None:
 
 
 def metric_names() -> list[str]:
-    _settle()
+    _update()
     return sorted(name for name, metric in _metrics.items() if metric.count > 0)
 
 
@@ -122,17 +122,17 @@ def metric_data(name: str) -> tuple[int, float, tuple[tuple[float, float], ...]]
 
 
 def executed_fallback_ops() -> list[str]:
-    """The ops that ran PyTorch's CPU kernel, for want of a lowering."""
+    """The ops that fell back to PyTorch's CPU kernels."""
     return [name for name in counter_names() if "::" in name]
 
 
 def clear_counters() -> None:
-    _settle()
+    _update()
     _counters.clear()
 
 
 def clear_metrics() -> None:
-    _settle()
+    _update()
     _metrics.clear()
 
 

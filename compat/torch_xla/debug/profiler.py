@@ -18,7 +18,7 @@ from torch_xla import _engine, _steps, runtime
 
 Folder = str | os.PathLike[str]
 
-_PATIENCE_SECONDS = 2  # for a client, which holds up the training loop
+_CLIENT_TIMEOUT_SECONDS = 2  # a slow client blocks the training loop
 
 
 class Trace(torch.profiler.record_function):
@@ -86,7 +86,7 @@ def stop_trace() -> None:
 
 
 class _Service:
-    """PyTorch profiles the thread that asks it to, so the loop itself serves between its steps.
+    """Serves captures from the training loop between steps, as PyTorch profiles per thread.
 
     A client sends a line with a number of milliseconds, and gets a capture of as many whole steps.
     """
@@ -112,9 +112,9 @@ class _Service:
         except BlockingIOError:
             return
         try:
-            client.settimeout(_PATIENCE_SECONDS)
+            client.settimeout(_CLIENT_TIMEOUT_SECONDS)
             seconds = int(client.recv(32)) / 1000
-        except (OSError, ValueError):  # not one of ours
+        except (OSError, ValueError):  # not a valid request
             client.close()
         else:
             self.serving = client, _begin(), time.monotonic() + seconds
@@ -134,7 +134,7 @@ class _Service:
 
 
 class Server:
-    """Answers `trace` on this machine for as long as it is referred to."""
+    """Serves `trace` requests from this machine until it is garbage-collected."""
 
     def __init__(self, port: int) -> None:
         service = _Service(port)
@@ -158,7 +158,7 @@ def trace(
     timeout_s: float = 120,
     interval_s: float = 5,
 ) -> None:
-    """Captures steps of the program that serves at `host:port`, in one level of detail."""
+    """Captures steps of the program that serves at `host:port`. Tracer levels are ignored."""
     host, _, port = service_addr.rpartition(":")
     time.sleep(delay_ms / 1000)
     deadline = time.monotonic() + timeout_s

@@ -12,10 +12,10 @@ from torch_xla._left_out import SPMD, refused
 Device = torch.device | str
 
 
-def _tells_its_position(loader: object) -> bool:
-    """Such a loader must not be read ahead.
+def _is_stateful(loader: object) -> bool:
+    """Whether the loader exposes its position, in which case it must not be prefetched.
 
-    A checkpoint would skip batches, and accelerate would end its gradient accumulation early.
+    Otherwise a checkpoint would skip batches, and accelerate would end gradient accumulation early.
     """
     return hasattr(loader, "state_dict") or hasattr(loader, "end_of_dataloader")
 
@@ -70,7 +70,7 @@ class ParallelLoader:
             raise ValueError(
                 f"a rank feeds its one device, not {len(devices)}; see torch_xla.launch"
             )
-        prefetch = 0 if _tells_its_position(cpu_loader) else device_prefetch_size
+        prefetch = 0 if _is_stateful(cpu_loader) else device_prefetch_size
         device = _engine.resolve(devices[0])
         self._batches = PerDeviceLoader(
             tarry.DeviceLoader(
@@ -100,7 +100,7 @@ class MpDeviceLoader:
         return len(self._loader)
 
     def __getattr__(self, name: str) -> Any:
-        """Libraries take this for the loader itself, and ask for its `dataset` and the like."""
+        """Forwards attributes such as `dataset`, which libraries expect of any loader."""
         if name.startswith("_"):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self._loader, name)

@@ -1,4 +1,4 @@
-"""Scripts import this for the back end `"xla"` and for `xla://`. Both come with the device."""
+"""Kept for scripts that import it. The `"xla"` back end and `xla://` come with the device."""
 
 import torch.distributed as dist
 

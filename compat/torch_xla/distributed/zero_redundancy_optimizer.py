@@ -67,7 +67,7 @@ class ZeroRedundancyOptimizer(Optimizer):
             self.base_optimizer.add_param_group(self._sliced(self.param_groups[-1]))
 
     def _padded(self, tensor: Tensor) -> Tensor:
-        """With a first dimension that the ranks can share evenly."""
+        """Pads the first dimension to a multiple of the number of ranks."""
         tensor = torch.atleast_1d(tensor.detach())
         missing = -len(tensor) % len(self._ranks)
         return torch.cat([tensor, tensor.new_zeros(missing, *tensor.shape[1:])])
@@ -111,7 +111,7 @@ class ZeroRedundancyOptimizer(Optimizer):
         for parameter, shard in self._pairs():
             if parameter.grad is None:
                 continue
-            # The slice may hold more digits than the parameter, unless that has been loaded anew.
+            # Keep the shard's extra precision, except where the parameter has been overwritten.
             current = self._slice(parameter)
             shard.copy_(torch.where(shard.to(parameter.dtype) == current, shard, current))
             whole = self._padded(parameter.grad)

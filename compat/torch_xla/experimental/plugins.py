@@ -6,7 +6,7 @@ from torch_xla._engine import tarry
 
 
 def __getattr__(name: str) -> Any:
-    """`DevicePlugin` is Tarry's class, which importing this module must not start."""
+    """Resolves `DevicePlugin` lazily, so that importing this module does not start Tarry."""
     if name != "DevicePlugin":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return tarry.DevicePlugin
@@ -22,7 +22,7 @@ def register_installed_plugins() -> None:
 
 
 def use_dynamic_plugins() -> None:
-    """Asks for what always holds: all hardware but the CPU comes through a plugin."""
+    """Does nothing, because all hardware but the CPU already uses a plugin."""
 
 
 def using_dynamic_plugins() -> bool:

@@ -1,4 +1,4 @@
-"""A loop that carries a value. It is unrolled, and its rounds share their compiled kernels."""
+"""A loop with a carried value. It is unrolled, and its iterations share compiled kernels."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Lightning looks here if it cannot tell the version, as when `compat/` is merely on the path."""
+"""Lightning imports this if it finds no version, as when `compat/` is only on the path."""
 
 
 def version() -> int:

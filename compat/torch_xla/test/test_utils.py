@@ -45,7 +45,7 @@ def print_test_update(
 
 
 def get_summary_writer(logdir: str | None) -> Any:
-    """None without a folder, which the other helpers take as a wish for no summaries."""
+    """Returns None without a folder, which turns summaries off in the other helpers."""
     if not logdir:
         return None
     from torch.utils.tensorboard import SummaryWriter  # it needs the tensorboard package

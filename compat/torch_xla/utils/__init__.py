@@ -1,4 +1,4 @@
-"""Checkpoints of both kinds, and small helpers."""
+"""Activation checkpointing, serialisation, and small helpers."""
 
 from torch_xla._submodules import on_demand
 

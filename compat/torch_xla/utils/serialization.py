@@ -15,7 +15,7 @@ from torch_xla.core import xla_model as xm
 
 @dataclass
 class TensorReference:
-    """Stands in the main file for the tensor with this number."""
+    """A placeholder in the main file for the tensor with this number."""
 
     tid: int
 
@@ -31,7 +31,7 @@ def save(
     if master_only and not xm.is_master_ordinal(local=not global_master):
         return
     numbers, folder = itertools.count(), _file(path, 0).parent
-    # An earlier checkpoint at this path must outlive a failure, such as that of the pending step.
+    # Write to a temporary folder, so that an earlier checkpoint survives if the save fails.
     with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
         draft = Path(drafts, "draft")
         _file(draft, 0).parent.mkdir()

@@ -29,7 +29,7 @@ class Report:
         return str(self) if self._account else "<an unfinished tarry.Report>"
 
     def _repr_html_(self) -> str:
-        """In a frame, so that its styles and the notebook's stay apart."""
+        """Uses an iframe, so that the page's styles and the notebook's stay apart."""
         source = html.escape(page.render(self._finished(), framed=True))
         return f'<iframe srcdoc="{source}" style="width:100%;height:640px;border:0"></iframe>'
 

@@ -92,7 +92,7 @@ class Account:
     ) -> None:
         self.seconds = seconds
         read = dict(enumerate(map(_read_entry, entries)))
-        # A wait with no line is that of one of Tarry's own threads, and holds up nobody.
+        # A wait without a source line comes from one of Tarry's own threads, not from the user's.
         read = {i: e for i, e in read.items() if e.site or e.activity != Activity.WAIT}
         self.entries = list(read.values())
         self.spans = [Span(read[i], begin, end) for i, begin, end in spans if i in read]
@@ -113,7 +113,7 @@ class Account:
         return self._kernels[run.program, run.usage]
 
     def stops(self) -> list[Stop]:
-        """The most frequent first."""
+        """Returns the cuts and waits by cause and line, the most frequent first."""
         cuts, waits = (
             {(e.text, e.site): e for e in self.of(kind)} for kind in (Activity.CUT, Activity.WAIT)
         )
@@ -125,7 +125,7 @@ class Account:
         return sorted(stops, key=lambda stop: (-stop.cuts, -stop.waits))
 
     def aten_calls(self) -> list[Entry]:
-        """The slowest first. Those that ran inside a program get the time of their step."""
+        """Returns the fallbacks, slowest first. Deferred ones get the time of their kernel step."""
         calls = {(call.text, call.site): replace(call) for call in self.of(Activity.CALL)}
         for run in self.of(Activity.RUN):
             for kernel in self.kernels_of(run):
@@ -136,7 +136,7 @@ class Account:
         return sorted(calls.values(), key=lambda call: -call.seconds)
 
     def kernels(self) -> list[Entry]:
-        """The slowest first, with those of the same ops, line and loops taken together."""
+        """Returns the kernels, slowest first, merging those with the same ops, line and loops."""
         alike: dict[object, Entry] = {}
         for kernel in self.of(Activity.KERNEL):
             key = kernel.text, kernel.site, kernel.detail

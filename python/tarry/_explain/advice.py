@@ -1,4 +1,4 @@
-"""The few changes that would help most."""
+"""Suggests the few changes that would speed the program up most."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from tarry._explain.words import counted, duration
 from tarry._sites import Site
 
 _MOST = 5
-_LEAST_REPEATS = 3  # what happens less often is no part of a loop
+_LEAST_REPEATS = 3  # anything rarer is assumed not to be in a loop
 _REMEDIES = {
     Cause.OP_NEEDS_VALUES: (
         "Its results' sizes, or the op itself, need the values. Prefer a form with fixed "
@@ -24,7 +24,7 @@ _REMEDIES = {
 
 
 class Advice(NamedTuple):
-    gain: float  # roughly, in seconds; only for the order
+    gain: float  # an estimate in seconds, used only for sorting
     site: Site | None
     finding: str
     remedy: str

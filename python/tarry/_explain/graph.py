@@ -53,7 +53,7 @@ def _find_sources(graph: list[Op], kernels: list[Entry]) -> list[set[int]]:
 
 
 def _lay_out(kernels: list[Entry], sources: list[set[int]]) -> list[_Box]:
-    """In the order in which they run, with independent ones side by side."""
+    """Lays kernels out in execution order, with independent ones side by side."""
     rows: dict[int, list[int]] = defaultdict(list)
     row = 0
     for number, feeds in enumerate(sources):

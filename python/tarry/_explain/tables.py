@@ -1,4 +1,4 @@
-"""What a report says, apart from how it looks."""
+"""The contents of a report, shared by the text and HTML renderers."""
 
 from typing import NamedTuple
 

@@ -25,7 +25,7 @@ def draw_timelines(account: Account) -> Markup:
     start = min(span.begin for span in account.spans)
     kinds = [tag("span", kind.name.lower(), class_=f"key {kind.name.lower()}") for kind in _LANES]
     parts = [tag("h2", "Timeline"), tag("p", *kinds), _draw(account.spans, start, runs[-1].end)]
-    # Compiling takes so long that the steady steps would be slivers.
+    # Compiles dominate the full timeline, so add a close-up of the steady steps.
     if len(runs) > _CLOSE_UP_RUNS:
         parts.append(tag("h3", f"The last {_CLOSE_UP_RUNS} programs"))
         parts.append(_draw(account.spans, runs[-_CLOSE_UP_RUNS - 1].end, runs[-1].end))

@@ -1,4 +1,4 @@
-"""Figures and names, as a report writes them."""
+"""Formats names, durations and counts for reports."""
 
 
 def clip(text: str, width: int) -> str:

@@ -1,6 +1,6 @@
-"""Mends the places where PyTorch's Python does the wrong thing for the device.
+"""Patches the places where PyTorch's Python code does the wrong thing for the device.
 
-Most of them take `"xla"` for PyTorch/XLA's device. Each patch leaves other devices alone.
+Most of them mistake `"xla"` for PyTorch/XLA's device. Each patch leaves other devices alone.
 """
 
 from tarry._patches import (

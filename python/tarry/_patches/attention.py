@@ -1,4 +1,4 @@
-"""Enters the device's attention in the tables that PyTorch keeps by op or by device."""
+"""Adds the device's attention ops to PyTorch's per-op and per-device tables."""
 
 import functools
 import types
@@ -22,7 +22,7 @@ def apply() -> None:
 
 
 def _patch_flop_counter(module: types.ModuleType) -> None:
-    """Counts the products that the CPU does in the op's place: two, and two for each gradient."""
+    """Counts the matmuls of the unfused op: two in the forward pass, and four in the backward."""
 
     def forward(query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> int:
         return int(2 * query[:3].numel() * key[2] * (query[3] + value[3]))
@@ -89,7 +89,7 @@ def _patch_sharding_rules(module: types.ModuleType) -> None:
 
 
 def _patch_flex_devices(module: types.ModuleType) -> None:
-    """`flex_attention` lists the devices that it has kernels for, but can do without them."""
+    """`flex_attention` rejects devices that it has no kernels for, although it can run unfused."""
 
     @replaces(module, "_validate_device")
     def validate(original: Function, query: Tensor, key: Tensor, value: Tensor) -> None:

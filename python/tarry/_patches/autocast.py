@@ -20,7 +20,7 @@ def apply() -> None:
 
 
 def _patch_default() -> None:
-    """The default is float16, and is kept for each thread; ours is bfloat16, as on the CPU."""
+    """PyTorch's per-thread default dtype is float16. Make it bfloat16, as on the CPU."""
     thread = threading.local()
 
     def set_default() -> None:
@@ -47,9 +47,9 @@ def _patch_higher_order_ops() -> None:
 
 
 def _patch_custom_ops() -> None:
-    """The device runs the rule that `register_autocast` was given for CUDA or the CPU.
+    """Makes a rule from `register_autocast` for CUDA or the CPU cast the device's tensors too.
 
-    Such a rule casts only the tensors of its own device.
+    The device borrows such rules, but they would cast only the tensors of their own device.
     """
 
     def cast(original: Function, value: Any, device_type: str, dtype: torch.dtype) -> Any:

@@ -1,7 +1,7 @@
-"""PyTorch's kernels read some state of the whole process when they run, as the default dtype.
+"""PyTorch's kernels read global state, such as the default dtype, when they run.
 
-An ATen call must see that state as it was when the op was called. So before it changes, the calls
-that are pending are finished.
+A deferred fallback must see that state as it was when the op was called. So pending fallbacks
+are finished before it changes.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from tarry._native import native
 from tarry._patches.tools import Function, replaces
 
-# Setters in `torch._C`, and what tells whether one would change anything.
+# Setters in `torch._C`, each with a test of whether a call would change anything.
 _SETTERS: dict[str, Function] = {
     "_set_default_dtype": lambda dtype: dtype != torch.get_default_dtype(),
     "_set_default_tensor_type": lambda kind: True,
@@ -31,11 +31,11 @@ _SETTERS: dict[str, Function] = {
 def apply() -> None:
     for name, changes in _SETTERS.items():
         _finish_before(torch._C, name, changes)
-    # This property has kept the setter that it found when PyTorch was imported.
+    # This property captured the original setter when PyTorch was imported.
     enabled = vars(type(torch.backends.mkldnn))["enabled"]
     _finish_before(enabled, "setter", _SETTERS["_set_mkldnn_enabled"])
 
-    # This is a flag of the calling thread, which runs short programs itself.
+    # The flag is per thread, and a waiting thread may run short programs itself.
     @replaces(torch, "set_flush_denormal")
     def set_flush(original: Function, mode: bool) -> Any:
         if native.has_started():

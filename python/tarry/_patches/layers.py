@@ -22,12 +22,12 @@ def apply() -> None:
 
 
 def _patch_transformer_encoder() -> None:
-    """Where the encoder would drop the padding by means of a nested tensor, it masks it instead."""
+    """Makes the encoder mask the padding where it would otherwise use a nested tensor."""
 
     @replaces(torch.nn.TransformerEncoder, "forward")
     def forward(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            with _nesting_unrecorded() if torch.jit.is_tracing() else contextlib.nullcontext():
+            with _untraced_nesting() if torch.jit.is_tracing() else contextlib.nullcontext():
                 return original(self, *args, **kwargs)
         except _composites.NestedTensorWanted as wanted:
             x, padding = wanted.padded, wanted.padding
@@ -40,7 +40,7 @@ def _patch_transformer_encoder() -> None:
 
 
 def _patch_chunked_loss() -> None:
-    """On devices that it does not know, `linear_cross_entropy` sums half types as they are."""
+    """On unknown devices, `linear_cross_entropy` accumulates half types without widening them."""
 
     @replaces(torch.nn.LinearCrossEntropyOptions, "_adjust")
     def adjust(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -50,8 +50,8 @@ def _patch_chunked_loss() -> None:
 
 
 @contextlib.contextmanager
-def _nesting_unrecorded() -> Iterator[None]:
-    """TorchScript's tracer crashes if an op that it has begun to record raises."""
+def _untraced_nesting() -> Iterator[None]:
+    """Bypasses TorchScript's tracer, which crashes if an op that it is recording raises."""
     original = torch._nested_tensor_from_mask
 
     def nest(padded: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -83,7 +83,7 @@ def _patch_exported_cells(module: types.ModuleType) -> None:
 def _patch_hub_kernels(module: types.ModuleType) -> None:
     """`from_pretrained(device_map=...)` asks Hugging Face's `kernels` for faster layers.
 
-    That refuses the names of devices that it does not know, though it can do without kernels.
+    That package rejects unknown device names, although it can run without kernels.
     """
     if not hasattr(module, "_validate_device_type"):
         return

@@ -1,4 +1,4 @@
-"""Makes an optimizer's step stand or fall as a whole with its gradients.
+"""Skips an optimizer's whole step if any of its gradients is poisoned.
 
 Eager raises at a bad batch and never reaches the step. Here the error comes later, so the step is
 recorded under a guard, which skips even those of its ops that read no gradient.
@@ -19,7 +19,7 @@ from tarry._patches.tools import Function, replaces
 if TYPE_CHECKING:
     from tarry._C import Guard
 
-# If an optimizer's last step gave some parameters their first state: its guard, and those.
+# For optimizers whose last step created state: that step's guard, and the parameters concerned.
 _first_steps: "weakref.WeakKeyDictionary[Optimizer, tuple[Guard, list[torch.Tensor]]]" = (
     weakref.WeakKeyDictionary()
 )
@@ -80,9 +80,9 @@ def _then_guard(optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[.
 
 
 def _drop_poisoned_state(optimizer: Optimizer) -> None:
-    """A first step that fails leaves moments without values. Eager would never have made them.
+    """Drops the state that a failed first step left poisoned. Eager would never have created it.
 
-    Python would build the next step on them, so that one waits to learn how the first has ended.
+    The step after a first step therefore waits to learn whether the first one failed.
     """
     if _first_steps and optimizer in _first_steps:
         guard, parameters = _first_steps.pop(optimizer)
@@ -90,7 +90,7 @@ def _drop_poisoned_state(optimizer: Optimizer) -> None:
             optimizer.state.pop(parameter, None)
     if not native.has_failed():
         return
-    # An optimizer that replaces its state in each step, instead of writing to it, starts afresh.
+    # Some optimizers replace their state tensors in each step, so a later failure can poison them.
     for parameter, state in list(optimizer.state.items()):
         values = state.values() if isinstance(state, dict) else ()
         if any(type(value) is torch.Tensor and native.is_poisoned(value) for value in values):

@@ -27,7 +27,7 @@ def _patch_distribute(module: types.ModuleType) -> None:
 
 
 def _patch_split_source() -> None:
-    """`new_group` takes a bound back end that can split for NCCL, and calls NCCL's own methods."""
+    """`new_group` assumes that a bound, splittable back end is NCCL, and calls NCCL's methods."""
 
     @replaces(distributed_c10d, "_get_split_source")
     def find(original: Function, *args: Any, **kwargs: Any) -> Any:

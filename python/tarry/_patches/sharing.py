@@ -30,7 +30,7 @@ def apply() -> None:
 
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
-    """The bytes travel in the message, so the sender need not outlive it."""
+    """Sends the bytes in the message itself, so that the sender may exit before it is read."""
     if storage.device.type != NAME:
         return reduce_storage(storage)
     try:
@@ -44,7 +44,7 @@ def _reduce_storage(storage: torch.UntypedStorage) -> Any:
 
 
 def _rebuild_storage(pickled: bytes, index: int) -> Any:
-    """Looking this up imports Tarry in the receiver, before the device is named there."""
+    """Unpickling this function imports Tarry in the receiver, which registers the device."""
     host = pickle.loads(pickled).untyped_storage()
     return torch.UntypedStorage(host.nbytes(), device=torch.device(NAME, index)).copy_(host)
 

@@ -76,7 +76,7 @@ def _patch_dlpack() -> None:
 
 
 def _patch_swap() -> None:
-    """`swap_tensors` refuses a tensor with a weak reference, and a buffer has one to its first."""
+    """`swap_tensors` rejects weak references, and a buffer holds one to its first tensor."""
 
     @replaces(torch._C, "_swap_tensor_impl")
     def swap(original: Function, *tensors: torch.Tensor) -> None:

@@ -32,7 +32,7 @@ def replaces(owner: object, name: str) -> Callable[[Function], None]:
 
 
 def forget_name(function: Function) -> None:
-    """Makes the function's tests for the device's name fail, so that it takes CUDA's path.
+    """Makes the function's comparisons with "xla" fail, so that it takes CUDA's path.
 
     Views then keep sharing their storage in copies and checkpoints, and meshes get their groups.
     """

@@ -12,7 +12,7 @@ def apply() -> None:
 
 
 def _patch_compile() -> None:
-    """Inductor knows nothing of the device. Running Dynamo's graph has Tarry compile it instead."""
+    """Inductor does not support the device, so run Dynamo's graph and let Tarry compile it."""
 
     @replaces(torch._TorchCompileInductorWrapper, "__call__")
     def compile_graph(original: Function, self: Any, graph: Any, inputs: Any, **rest: Any) -> Any:

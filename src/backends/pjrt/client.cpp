@@ -30,7 +30,7 @@ std::string compile_options() {
   const auto turn_off = [&](const char* flag) {
     return nested(7, nested(1, flag) + nested(2, number(2, 0)));
   };
-  // Or XLA would skip roundings to half types that eager makes, and lose NaNs.
+  // Without these flags, XLA would skip eager's roundings to half types, and drop NaNs in min/max.
   return one_device + portable + turn_off("xla_allow_excess_precision") +
          turn_off("xla_cpu_enable_fast_min_max");
 }
@@ -56,7 +56,7 @@ PJRT_NamedValue named_value(const std::string& name, const Option& option) {
   return named;
 }
 
-// Runs `use` on a callback's store and key. No exception may pass through the plugin.
+// Runs `use` on a callback's store and key. Exceptions must not unwind through the plugin.
 PJRT_Error* with_store(auto* args, const auto& use) {
   PJRT_Error_Code code = PJRT_Error_Code_NOT_FOUND;
   const std::string key(args->key, args->key_size);
@@ -87,7 +87,7 @@ PJRT_Error* put_value(PJRT_KeyValuePutCallback_Args* args) {
   });
 }
 
-// A plugin may generate code for the host, and machines may share a cache.
+// Part of the cache key, since a plugin may generate host code and machines may share a cache.
 std::string host_features() {
   std::ifstream processors("/proc/cpuinfo");
   std::string line;
@@ -152,7 +152,7 @@ Array Client::allocate(ir::DType dtype, int64_t count, int device) const {
                           .shape_element_type = type_of(dtype), .device = devices_.at(device))
                    .buffer);
   } catch (const std::runtime_error&) {
-    return nullptr;  // if something is really amiss, the upload in its place will say so
+    return nullptr;  // the caller uploads instead, which reports any real error
   }
 }
 
@@ -181,8 +181,8 @@ Loaded Client::compile(const std::string& stablehlo) const {
   return loaded;
 }
 
-// XLA's CPU plugin allocates only after it has taken the donated arrays, which a failure would
-// lose.
+// XLA's CPU plugin allocates after it has consumed the donated arrays, so running out of memory
+// would lose them. Reject a program that cannot fit before it runs.
 void Client::check_fits_host(const Loaded& program) const {
   int64_t bytes = 0;
   try {
@@ -193,7 +193,7 @@ void Client::check_fits_host(const Loaded& program) const {
         TARRY_PJRT(library_, Executable_GetCompiledMemoryStats, .executable = executable.get());
     bytes = stats.output_size_in_bytes + stats.temp_size_in_bytes;
   } catch (const std::runtime_error&) {
-    return;  // a plugin need not say
+    return;  // memory statistics are optional
   }
   if (bytes / getpagesize() <= sysconf(_SC_PHYS_PAGES)) return;
   throw runtime::OutOfMemory("tarry: out of memory: a program needs " + std::to_string(bytes) +

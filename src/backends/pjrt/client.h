@@ -1,4 +1,4 @@
-// A PJRT client, reduced to what Tarry asks of one: flat arrays, and programs for a single device.
+// The subset of a PJRT client that Tarry uses: flat arrays, and single-device programs.
 #pragma once
 
 #include <span>
@@ -15,7 +15,7 @@ using Loaded = Owned<PJRT_LoadedExecutable>;
 
 class Client {
  public:
-  // Neither it nor `store` is ever destroyed: tensors may be dropped until the process ends.
+  // The client and `store` must never be destroyed, as tensors may be freed until the process ends.
   Client(const std::string& library_path, const Options& options, KeyValueStore* store = nullptr);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
@@ -25,10 +25,10 @@ class Client {
   // All that a compiled program depends on, apart from its text.
   const std::string& identity() const { return identity_; }
 
-  // `from` must stay as it is until the event.
+  // `from` must not change until the returned event has completed.
   std::pair<Array, Event> upload(const void* from, ir::DType dtype, int64_t count,
                                  int device) const;
-  // Null if the plugin has no arrays without contents.
+  // Returns null if the plugin does not support uninitialised buffers.
   Array allocate(ir::DType dtype, int64_t count, int device) const;
   void download(PJRT_Buffer* array, void* to, int64_t bytes) const;
   void await(const Event& event) const;

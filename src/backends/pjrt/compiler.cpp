@@ -15,7 +15,7 @@ namespace {
 // Even a tiny executable maps pages of its own, and Linux limits a process's mappings.
 constexpr int64_t kMostTextBytes = 64 << 20, kLeastCost = kMostTextBytes / 1024;
 
-// Plugins need not serialise, and may refuse what another version wrote. It only costs a compile.
+// Ignores errors: a plugin may lack serialisation or reject old data, which only costs a compile.
 void attempt(const auto& action) {
   try {
     action();

@@ -6,7 +6,7 @@
 
 namespace tarry::pjrt {
 
-// Only the launch that has the device may use it. It gives the device up while the plugin compiles.
+// Only the launch that holds the device may use it. The device is released during a compile.
 class Compiler {
  public:
   explicit Compiler(const Client& client) : client_(client) {}

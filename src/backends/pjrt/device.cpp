@@ -36,7 +36,7 @@ struct PjrtExecutable : runtime::Executable {
   const SplitGraph split;
 };
 
-// One variant of a segment at one set of sizes. The compiler decides how long its code lives.
+// One variant of a segment at one set of sizes. The compiler's cache owns its code.
 struct Stage {
   Variant variant;
   Interface interface;
@@ -93,7 +93,7 @@ class Run {
     for (NodeId id : cells) temporaries_.erase(id);
   }
 
-  bool has_overwritten = false;  // a buffer that had contents before the program
+  bool has_overwritten = false;  // whether it has written a buffer that already had contents
 
  private:
   void note_write(NodeId cell) {
@@ -138,7 +138,7 @@ class PjrtBinding : public runtime::Binding {
         stages_(split_.segments.size()) {}
 
   void run(Execution& execution) const override {
-    // Everything compiles before the first write. Only a failure can call for more.
+    // Compile all segments before the first write. Only a failure can require another compile.
     std::vector<Ready> ready;
     for (size_t i = 0; i < stages_.size(); ++i) ready.push_back(prepare(i, execution));
     Run run(executable_, replayed_, execution);
@@ -186,7 +186,7 @@ class PjrtBinding : public runtime::Binding {
   const PjrtExecutable& executable_;
   const SplitGraph& split_;
   const Words replayed_;
-  mutable std::vector<std::shared_ptr<const Stage>> stages_;  // for the launch that has the device
+  mutable std::vector<std::shared_ptr<const Stage>> stages_;  // guarded by holding the device
 };
 
 std::unique_ptr<runtime::Binding> PjrtExecutable::bind(std::span<const int64_t> replayed,
@@ -194,7 +194,7 @@ std::unique_ptr<runtime::Binding> PjrtExecutable::bind(std::span<const int64_t> 
   return std::make_unique<PjrtBinding>(*this, replayed);
 }
 
-// Plugins compile for fixed sizes, so the work has to wait for those.
+// Plugins compile for static shapes, so the real compile is deferred until the sizes are known.
 std::unique_ptr<runtime::Executable> PluginDevice::compile(ir::Graph& graph, int) {
   return std::make_unique<PjrtExecutable>(*this, graph);
 }

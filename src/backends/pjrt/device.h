@@ -11,12 +11,12 @@ struct Connection {
   std::string device_kind;
 };
 
-// Loads the library and creates its client, both for good. It takes as long as the plugin does.
+// Loads the library and creates its client. Neither is ever freed, and there is no timeout.
 Connection connect(const std::string& library_path, const Options& options,
                    KeyValueStore* store = nullptr);
 
-// What a plugin would be given for the trace: one module, or several if the host has to run ops
-// between them. It needs no plugin.
+// The StableHLO that a plugin would be given for the trace: one module, or several if fallback ops
+// run on the host between them. It needs no plugin.
 std::string stablehlo_of(const runtime::Trace& trace);
 
 }  // namespace tarry::pjrt

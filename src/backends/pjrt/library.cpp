@@ -41,7 +41,7 @@ Library::Library(std::string path) : path_(std::move(path)) {
   if (api_ == nullptr) {
     throw std::runtime_error(path_ + " is no PJRT plugin: it lacks a working GetPjrtApi");
   }
-  // Everything that is needed to run a program and to read an error comes before this entry.
+  // All the functions needed to run a program and to read an error precede this entry.
   if (api_->struct_size < offsetof(PJRT_Api, PJRT_Buffer_IsOnCpu)) {
     throw std::runtime_error(path_ + " is too old: its table of functions has only " +
                              std::to_string(api_->struct_size) + " bytes");

@@ -15,12 +15,12 @@ namespace tarry::pjrt {
 
 class Library {
  public:
-  // It stays loaded for good, as plugins leave threads running.
+  // The library is never unloaded, because plugins leave threads running.
   explicit Library(std::string path);
 
   const std::string& path() const { return path_; }
 
-  // Throws what the function reports, or that this library lacks it.
+  // Throws if the function returns an error, or if the library does not have it.
   template <typename Args>
   Args call(const char* name, PJRT_Error* (*PJRT_Api::*function)(Args*), Args args) const {
     check_usable(name, &(api_->*function));

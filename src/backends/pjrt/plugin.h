@@ -19,12 +19,12 @@ class DevicePlugin {
   virtual ~DevicePlugin() = default;
 
   virtual std::string library_path() const = 0;
-  // Asked for each time that a client is about to be created.
+  // Called each time a client is about to be created.
   virtual Options client_create_options() const { return {}; }
   // Whether the clients of several processes have to find each other through a KeyValueStore.
   virtual bool requires_xla_coordinator() const { return false; }
 
-  // The rest is for launching: one process for each chip, configured before it has a client.
+  // The rest is for `launch`, which configures one process per chip before it creates a client.
   virtual int physical_chip_count() const { return 1; }
   virtual int host_index() const { return 0; }
   virtual void configure_single_process() {}
@@ -36,7 +36,7 @@ class KeyValueStore {
  public:
   virtual ~KeyValueStore() = default;
   virtual void put(const std::string& key, const std::string& value) = 0;
-  // Nothing, if no process has put the key in that time.
+  // Returns nullopt if no process puts the key within `patience`.
   virtual std::optional<std::string> get(const std::string& key,
                                          std::chrono::milliseconds patience) = 0;
 };

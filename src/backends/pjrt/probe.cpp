@@ -1,4 +1,4 @@
-// The program that tries a plugin on Tarry's behalf, so that a crash or a hang costs only itself.
+// Tries a plugin in a separate process, so that a crash or a hang cannot take Tarry down.
 //
 //     pjrt-probe LIBRARY [--no-client | TYPE:NAME=VALUE...]
 //
@@ -14,7 +14,7 @@
 
 namespace {
 
-// Skips the plugin's own clean-up, which is one more place to hang.
+// Exits without running the plugin's clean-up code, which might hang too.
 [[noreturn]] void end(const std::string& verdict, int status) {
   std::cout << '\n' << verdict << std::endl;
   std::_Exit(status);

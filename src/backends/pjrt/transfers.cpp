@@ -7,7 +7,7 @@ namespace {
 
 using runtime::Buffer;
 
-// Its bytes count as in use on its device.
+// A PJRT buffer whose bytes are counted in its device's memory usage.
 struct DeviceArray {
   DeviceArray(const Client& client, runtime::Allocator& allocator, Array array, ir::DType dtype,
               int64_t count)
@@ -31,7 +31,7 @@ struct DeviceArray {
 struct Allocation : runtime::Allocation {
   char* download(int64_t bytes) {
     if (!on_host) on_host = runtime::pinned_allocator().allocate(bytes);
-    // It may write as far as the next multiple of 8 bytes, for which a block has room.
+    // The download may be rounded up to a multiple of 8 bytes, which every block has room for.
     if (on_device && !is_mirrored)
       on_device->client.download(on_device->array.get(), on_host.data(), on_device->bytes);
     return on_host.data();
@@ -40,7 +40,7 @@ struct Allocation : runtime::Allocation {
   std::optional<DeviceArray> on_device;  // if there is none, the contents are in `on_host`
   runtime::Block on_host;
   bool is_mirrored = false;  // the two have the same contents
-  bool is_mapped = false;    // the host has the address of `on_host`, so that must stay
+  bool is_mapped = false;    // the host has a pointer to `on_host`, so it must not be freed
 };
 
 Allocation& allocation_of(Buffer& buffer) {

@@ -8,11 +8,11 @@
 
 namespace tarry::pjrt {
 
-// As `runtime::Device::map`. The host gets a copy, which is downloaded when it is first needed.
+// Implements `runtime::Device::map`. The host gets a copy, which is downloaded on first use.
 char* map_on_host(runtime::Buffer& buffer, runtime::MapMode mode);
 
 // The transfers for one run of a segment.
-// Uploads go on in the background. They, and the host memory that they read, end with this object.
+// Uploads are asynchronous. The destructor waits for them, and then frees their staging memory.
 class Transfers {
  public:
   Transfers(const Client& client, int device) : client_(client), device_(device) {}
@@ -20,7 +20,7 @@ class Transfers {
   Transfers(const Transfers&) = delete;
   Transfers& operator=(const Transfers&) = delete;
 
-  // The buffer's array. One that holds another dtype is sent anew, by way of the host.
+  // Returns the buffer's device array. If that has another dtype, it is re-uploaded via the host.
   PJRT_Buffer* array_of(runtime::Buffer& buffer, ir::DType dtype, int64_t count);
   // An array of i64s or f64s, from their bits.
   PJRT_Buffer* temporary(std::span<const int64_t> words, ir::DType dtype);

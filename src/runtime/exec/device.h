@@ -11,7 +11,7 @@ namespace tarry::runtime {
 enum class MapMode : uint8_t {
   Read,
   Write,
-  Upload  // it gives the buffer its first contents, and keeps no address
+  Upload  // the host initialises the buffer, and does not keep the pointer
 };
 
 class Device {
@@ -23,10 +23,10 @@ class Device {
   virtual bool supports(ir::Op) const { return true; }
   // Called off the stream, with the program's tape recording. It may add nodes to the graph.
   virtual std::unique_ptr<Executable> compile(ir::Graph& graph, int threads) = 0;
-  // The address at which the host finds the buffer's contents. It stays valid for as long as the
-  // allocation does. A program that only reads the buffer may be running meanwhile.
+  // Returns a host pointer to the buffer's contents, which is valid for as long as the allocation
+  // is. A program that only reads the buffer may be running at the same time.
   virtual char* map(Buffer& buffer, MapMode mode) = 0;
-  // Drops what it keeps between programs. No program is running.
+  // Frees memory that is cached between programs. It is never called while a program runs.
   virtual void release_memory() {}
 
   const int index;
@@ -35,7 +35,7 @@ class Device {
   Executor executor{*this};
 };
 
-// The devices of this process. They are chosen once, for its first tensor, and never destroyed.
+// Sets this process's devices. They are chosen once, at the first tensor, and never destroyed.
 void choose_devices(std::vector<Device*> devices);
 // Empty until they are chosen.
 std::span<Device* const> devices();

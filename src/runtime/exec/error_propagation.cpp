@@ -40,10 +40,11 @@ FailurePtr ErrorPropagation::make_failure(const std::exception_ptr& error) {
 }
 
 FailurePtr ErrorPropagation::for_skipped_write(const Dependences::Op& op, FailurePtr cause) {
-  // The user has seen this error and gone on with its results. Training must not stop in silence.
+  // The error was raised before this launch was recorded. Report it again, because it blocks a
+  // write, and training must not stall silently.
   if (cause->is_raised() && cause->raised_at() <= raises_before_)
     cause = make_failure(cause->error);
-  // Weights and gradients that missed a whole step are sound, so any one of its errors is enough.
+  // Weights and gradients stay valid if a whole step is skipped, so one of its errors is enough.
   return op.has_guard || op.write_kind >= WriteKind::Gradient ? whole(cause) : cause;
 }
 

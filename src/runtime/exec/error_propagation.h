@@ -1,5 +1,5 @@
-// Follows the failures of one launch through its ops, as if each had run alone. So the outcome
-// depends neither on fusion nor on cuts, and is the same on every back end.
+// Propagates the failures of one launch through its ops, as if each op had run alone. The outcome
+// therefore depends neither on fusion nor on cuts, and is the same on every back end.
 #pragma once
 
 #include <functional>
@@ -10,21 +10,21 @@ namespace tarry::runtime {
 
 class ErrorPropagation {
  public:
-  // `describe` is called only once there is a failure to follow. `raises_before` is the value of
-  // `Failure::raises()` when the user asked for the first op.
+  // `describe` is called only if there is a failure. `raises_before` is the value that
+  // `Failure::raises()` had when the launch's first op was recorded.
   ErrorPropagation(std::vector<Buffer*> buffers, std::function<Dependences()> describe,
                    uint64_t raises_before = 0);
 
-  // It has no effect on an op that turns out to be skipped for another failure.
+  // Marks the ops as failed, except for those that another failure skips anyway.
   void fail(const std::vector<int>& ops, const std::exception_ptr& error);
 
-  // False as long as nothing has failed, and no earlier failure bears on the launch's buffers.
+  // Whether an op has failed, or an earlier failure affects one of the launch's buffers.
   bool any() const { return !verdicts_.empty(); }
   bool skips(int op) const { return any() && verdicts_[op] == Verdict::Skipped; }
   // The poisoned gradient that the op adds to, which must be zeroed first, or null.
   Buffer* gradient_to_restart(int op) const;
 
-  // Gives the buffers their status. Returns the failure to report, if there is a new one.
+  // Stores the status of each output buffer. Returns the failure to report, if there is a new one.
   FailurePtr finish();
 
  private:

@@ -26,7 +26,7 @@ void Execution::call(int op, const std::function<char*(size_t, bool)>& map) {
   const auto& sites = bound.program->calls;
   const auto site = std::ranges::lower_bound(sites, op, {}, &Program::CallSite::op);
   const auto& [signature, offsets] = arguments.callees[site - sites.begin()];
-  // A library's kernel need not be safe on garbage.
+  // Unlike generated kernels, a fallback kernel may crash on invalid data.
   if (skips(op)) return signature->skip();
   std::vector<char*> buffers(offsets.size());
   for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = map(i, signature->operands[i].written);

@@ -13,9 +13,9 @@ struct Execution {
 
   bool has_failures() const { return propagation.any(); }
   bool skips(int op) const { return propagation.skips(in_launch(op)); }
-  // For a Check node whose offender is not `ir::kPassed`.
+  // Reports a failed Check node. `offender` is the invalid value, and never `ir::kPassed`.
   void fail(int op, const ir::CheckInfo& check, int64_t offender, int64_t limit);
-  // For a Call node. `map` gives the address of an operand's buffer, and is told if it is written.
+  // Runs a Call node. `map` returns the host address of an operand's buffer.
   void call(int op, const std::function<char*(size_t operand, bool written)>& map);
 
   // The buffer that a thread is waiting to read, if any: see `Stream::wanted`.
@@ -31,8 +31,8 @@ struct Execution {
   // Set for an early launch, which leaves a core to the recording thread until someone waits.
   const std::atomic<int>* waiters = nullptr;
   RunObserver* observer = nullptr;
-  // If the program is only a part of its launch: the launch's number for each op, and the slots
-  // that a later part writes.
+  // Set if the launch is split into several programs: each op's index in the whole launch, and the
+  // slots that a later program writes.
   std::span<const int> launch_ops = {}, unfinished_slots = {};
 };
 

@@ -13,17 +13,17 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// The executor whose device this thread has.
+// The executor whose launch this thread is running.
 thread_local Executor* running_on = nullptr;
 
-// Whether running it, and compiling it, take too little time for anyone to need Ctrl-C.
+// Whether the trace compiles and runs quickly enough that it need not be interruptible.
 bool is_short(const Trace* trace) {
   return trace != nullptr && trace->work < 100'000'000 && trace->records.size() < 512;
 }
 
 }  // namespace
 
-// A busy stream is used again too, or short-lived threads could launch without a bound.
+// Reuses an ownerless stream even if it is busy, or short-lived threads would escape back-pressure.
 Stream& Executor::take_stream() {
   [[maybe_unused]] static const bool registered =
       drain_before_fork(drain) && after_fork_in_child(restart_in_child);
@@ -68,12 +68,12 @@ void Executor::work() {
     const bool early = stream->next_trace() != nullptr && stream->next_trace()->early;
     has_idle_worker_ = false;
     run_next(lock, *stream);
-    if (std::exchange(has_idle_worker_, true)) return wake();  // another has taken its place
+    if (std::exchange(has_idle_worker_, true)) return wake();  // another worker is already idle
     if (std::exchange(was_early, early) || early) stay_awake(lock);
   }
 }
 
-// Early launches come in quick succession, and waking this thread costs the one that records.
+// Spins for a while: early launches come in quick succession, and wake-ups slow the recorder down.
 void Executor::stay_awake(Lock& lock) {
   const auto deadline = Clock::now() + 2ms;
   const uint64_t seen = wakes_;
@@ -83,7 +83,7 @@ void Executor::stay_awake(Lock& lock) {
   while (!lock.try_lock()) std::this_thread::yield();
 }
 
-// The caller sees to this device's next launch.
+// Wakes the other devices afterwards. The caller must start or wake this device's next launch.
 void Executor::run_next(Lock& lock, Stream& stream) {
   busy_ = true;
   ++started_;
@@ -119,7 +119,7 @@ bool Executor::compile_off_stream(const std::function<void()>& compile) {
   own.progress_.wait(lock, [&] { return !own.busy_; });
   --own.resuming_;
   own.busy_ = true;
-  // The others look again only after this launch has had the device, and has cached its result.
+  // Waiting launches get the device only after this one has cached its result, so they find it.
   if (is_first) own.compiling_ = false;
   own.notify_waiters();
   if (error) std::rethrow_exception(error);
@@ -136,7 +136,7 @@ void Executor::wait(Lock& lock, Event event, const Buffer* to_read) {
   if (done()) return;
   const Timed timed(Activity::Wait, ApiScope::cause(), ApiScope::site());
   while (!done()) {
-    // The host's lock is never taken with ours held, or the two could be taken in both orders.
+    // Release the runtime's lock before touching the GIL, to avoid a lock-order inversion.
     lock.unlock();
     host().unblocked([&] { stream.device.executor.help_or_sleep(stream, to_read, done); });
     lock.lock();
@@ -178,7 +178,7 @@ void Executor::pause(bool paused) {
   wake_all();
 }
 
-// Finishes all launches without the host's help, as a fork must.
+// Finishes all launches without releasing the GIL or checking signals, as a fork handler must.
 void Executor::drain(Lock& lock) {
   const auto has_work = [](Device* device) {
     return device->executor.started_ > 0 || device->executor.next_ready() != nullptr;
@@ -204,14 +204,14 @@ void Executor::close(Lock& lock) {
   cancelled_ = false;
 }
 
-// A child gets the parent's results and its pending traces, but none of its threads.
+// A forked child inherits its parent's results and pending traces, but none of its threads.
 void Executor::restart_in_child() {
   for (Device* device : devices()) {
     Executor& executor = device->executor;
     executor.waiters_ = 0;
     executor.has_idle_worker_ = false;
-    device->programs.forget_bindings();  // they divide their work by the parent's cores
-    // The old ones may count waiters that the child does not have.
+    device->programs.forget_bindings();  // they depend on the parent's number of cores
+    // The inherited condition variables may count waiters that do not exist in the child.
     std::construct_at(&executor.work_arrived_);
     std::construct_at(&executor.progress_);
   }

@@ -1,8 +1,8 @@
 // Runs the launches of one device's streams.
 //
-// One launch at a time has the device. It gives the device up while it compiles, so that the warm
-// programs of other streams go on. A launch runs on a worker thread, or if it is short, on a thread
-// that is waiting for it. There is one worker, and one more for each that is compiling.
+// One launch at a time holds the device. It releases the device while it compiles, so that other
+// streams can run cached programs. A launch runs on a worker thread or, if it is short, on a thread
+// that is waiting for it. There is one worker, plus one for each launch that is compiling.
 #pragma once
 
 #include <condition_variable>
@@ -14,34 +14,34 @@
 
 namespace tarry::runtime {
 
-// All of it needs the runtime's lock, unless it says otherwise. Whatever takes the lock as an
-// argument may release it for a while.
+// Methods require the runtime's lock unless they say otherwise. Those that take the lock as an
+// argument may release it temporarily.
 class Executor {
  public:
   explicit Executor(Device& device) : device_(device) {}
 
-  // A stream that had no owner.
+  // Returns a stream for the caller to own, reusing one without an owner if possible.
   Stream& take_stream();
   std::list<Stream>& streams() { return streams_; }
 
-  // Has a worker start the launches that are ready.
+  // Wakes or starts a worker if a launch is ready.
   void wake();
   void notify_waiters() { progress_.notify_all(); }
   // How many threads are waiting for this device. Reading it needs no lock.
   const std::atomic<int>& waiters() const { return waiters_; }
   void release_memory(Lock& lock);
 
-  // Given a buffer whose last write the event is, it returns as soon as that buffer is delivered.
+  // If `event` is the last write to `to_read`, returns as soon as that buffer is delivered early.
   static void wait(Lock& lock, Event event, const Buffer* to_read = nullptr);
-  // For a running launch, without the lock. A device compiles one thing at a time. If it is busy
-  // with another, this waits for that and returns false, as that may be just what the caller needs.
+  // Called by a running launch, without the lock. A device runs one compile at a time. If another
+  // is under way, this waits for it and returns false, and the caller must check its cache again.
   static bool compile_off_stream(const std::function<void()>& compile);
 
   // These are for all devices.
   static void wake_all();
   // While paused, nothing starts. It lets tests see unfinished programs without a clock.
   static void pause(bool paused);
-  // For exit: cancels what is not done after a short grace. Callers then run their own launches.
+  // For exit: cancels what is unfinished after 2 s. Later launches run on the waiting thread.
   static void close(Lock& lock);
   static bool is_closed() { return closed_; }
   // It needs no lock.
@@ -66,7 +66,7 @@ class Executor {
   std::list<Stream> streams_;
   bool busy_ = false, compiling_ = false;
   int started_ = 0;   // launches that have begun and are not finished
-  int resuming_ = 0;  // those of them that want the device back, and come before new ones
+  int resuming_ = 0;  // started launches that wait to get the device back; they have priority
   bool has_idle_worker_ = false;
   std::atomic<int> waiters_ = 0;
   std::atomic<uint64_t> wakes_ = 0;

@@ -1,4 +1,4 @@
-// How the runtime reports what it does. It knows nothing of who listens.
+// Hooks through which the runtime reports its activity, without depending on the diagnostics.
 #pragma once
 
 #include <functional>
@@ -29,13 +29,13 @@ struct Cause {
   const char* detail;  // for an op that runs at once, why its lowering declined
 };
 
-// Lives while a program runs, on the thread that runs it.
+// Observes one run of a program, on the thread that runs it.
 class RunObserver {
  public:
   struct Step {
     int index;
     Interval time;
-    std::span<const int> ops;  // those of which it computes a part
+    std::span<const int> ops;  // the ops that it helps to compute
     bool is_call;
     std::function<std::string()> describe;
   };
@@ -46,7 +46,7 @@ class RunObserver {
   virtual void on_finish(bool skipped_ops) = 0;
 };
 
-// Any thread may call it. Unless a method says otherwise, it must not take the interpreter's lock.
+// Any thread may call a listener. A method must not take the GIL unless it says otherwise.
 class Listener {
  public:
   virtual ~Listener() = default;
@@ -54,7 +54,7 @@ class Listener {
   // On the user's thread, with no lock held. Returns whether it wants the caller's line.
   virtual bool on_api_call(bool /*records_op*/) { return false; }
   virtual void on_cut(const Trace&, Cause) {}
-  // The result is dropped when the compiler is done.
+  // Called when a compile starts. The returned object is destroyed when it ends.
   virtual std::shared_ptr<void> on_compile(size_t /*ops*/) { return nullptr; }
   virtual void on_compiled(const Trace&, const std::shared_ptr<const Program>&, Interval) {}
   virtual std::unique_ptr<RunObserver> on_run(const Trace&, const Program&, Device&) {
@@ -81,7 +81,7 @@ class ApiScope {
   ApiScope(const ApiScope&) = delete;
   ApiScope& operator=(const ApiScope&) = delete;
 
-  // Those of this thread's outermost scope. They are known only if the listener wants them.
+  // The site and cause of this thread's outermost scope, tracked only if the listener asks for it.
   static const Site* site() { return outermost_ != nullptr ? outermost_->site_ : nullptr; }
   static Cause cause() { return outermost_ != nullptr ? outermost_->cause_ : "the engine"; }
 
@@ -94,7 +94,7 @@ class ApiScope {
   bool is_outermost_ = false;
 };
 
-// Reports its lifetime. That of recording leaves out the other activities within it.
+// Reports its lifetime to the listener. The time of a `Record` excludes nested activities.
 class Timed {
  public:
   explicit Timed(Activity activity, Cause cause = {}, const Site* site = nullptr)

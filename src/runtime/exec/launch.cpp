@@ -40,7 +40,7 @@ bool skips_ops(const Execution& execution) {
                              [&](int op) { return execution.skips(op); });
 }
 
-// The position nearest to the middle at which no guarded group is divided, or -1.
+// The split point nearest to the middle that does not divide a guarded group, or -1.
 int middle_of(std::span<const Record> records) {
   const int count = static_cast<int>(records.size());
   int best = -1;
@@ -70,7 +70,7 @@ class TraceLaunch {
   struct Part {
     int begin, end;
     std::vector<int> ops = {};
-    std::vector<int> unfinished_slots = {};  // those of its own that a later part writes
+    std::vector<int> unfinished_slots = {};  // its slots that a later part writes
   };
   struct Lifetime {
     int first = INT32_MAX, last = -1;  // the records that use the slot
@@ -150,8 +150,8 @@ class TraceLaunch {
     }
   }
 
-  // Fills in the part, and makes its trace. Slots are numbered afresh, so that parts that are alike
-  // share a program.
+  // Fills in `part` and builds its trace. Slots are renumbered, so that parts with the same
+  // structure share a program.
   Trace select(Part& part) {
     Trace trace{.threads = trace_.threads, .early = trace_.early, .site = trace_.site};
     std::vector<int64_t> sources;
@@ -194,7 +194,7 @@ class TraceLaunch {
   const Trace& trace_;
   Stream& stream_;
   ErrorPropagation propagation_;
-  std::vector<Lifetime> lifetimes_;  // found only for a launch that is run in parts
+  std::vector<Lifetime> lifetimes_;  // computed only if the launch is split
 };
 
 }  // namespace

@@ -1,5 +1,4 @@
-// Runs one launch on its stream. Both functions return the failure to report, if there is a new
-// one.
+// Runs one launch on its stream. Both functions return the new failure to report, if any.
 #pragma once
 
 #include "runtime/exec/program.h"
@@ -13,12 +12,12 @@ struct ProgramLaunch {
   uint64_t raises_before;
 };
 
-// A program cannot leave out ops or be divided, so all of its ops fail if one depends on an earlier
-// failure, or if memory runs out.
+// A compiled program cannot drop ops or be split, so all of its ops fail if one of them depends on
+// an earlier failure, or if memory runs out.
 FailurePtr run(const ProgramLaunch& launch, Stream& stream);
 
-// A trace is usually one program. It is run in parts where trace/conditions.h asks for that,
-// without the ops that an earlier failure skips, and in halves if memory runs out.
+// A trace usually runs as one program. It is split where trace/conditions.h requires, and halved if
+// memory runs out. Ops that an earlier failure skips are left out.
 FailurePtr run(const Trace& trace, Stream& stream);
 
 }  // namespace tarry::runtime

@@ -14,8 +14,8 @@ struct Execution;
 class Binding {
  public:
   virtual ~Binding() = default;
-  // Gives memory to the buffers that lack it, and runs. It leaves out the conditional writes of the
-  // ops that `execution` skips. Whatever it throws fails all of the program's ops.
+  // Allocates the buffers that have no memory yet, and runs, omitting the conditional writes of the
+  // ops that `execution` skips. An exception fails all of the program's ops.
   virtual void run(Execution& execution) const = 0;
 };
 
@@ -23,12 +23,12 @@ class Binding {
 class Executable {
  public:
   virtual ~Executable() = default;
-  // `replayed` is what the program's tape gave for the sizes at hand.
+  // `replayed` holds the values of the program's tape for the current sizes.
   virtual std::unique_ptr<Binding> bind(std::span<const int64_t> replayed, int threads) const = 0;
 };
 
 struct Program {
-  // An op that a library's kernel runs.
+  // An op that is not lowered: a fallback or a collective.
   struct CallSite {
     int op, first_scalar;
   };
@@ -59,10 +59,10 @@ struct Arguments {
   std::vector<Callee> callees = {};  // one for each of `Program::calls`
 };
 
-// Null if the trace has to be split first. `splits` then has the records that must begin a program.
+// Returns null if the trace must be split first. `splits` then lists the records to split before.
 std::shared_ptr<const Program> compile(const Trace& trace, Device& device,
                                        std::vector<int>& splits);
-// `numbers` are as in `Trace::describe`. Gives nothing if one of the program's guards fails.
+// `numbers` are as in `Trace::describe`. Returns nullopt if a shape guard fails.
 std::optional<BoundProgram> bind(const std::shared_ptr<const Program>& program,
                                  const Words& numbers, int threads);
 // The trace must have the structure of the one that the program was compiled from.

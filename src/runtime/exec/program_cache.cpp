@@ -15,8 +15,8 @@ constexpr size_t kMostVariants = 64;
 
 int64_t cost_of(const Trace& trace) { return std::ssize(trace.records) + 4; }
 
-// A short program is quick to bind again, and thousands of its bindings would fragment the heaps of
-// the threads that made them.
+// Small bindings are charged extra: they are quick to rebuild, and thousands of them would fragment
+// the heaps of the threads that made them.
 int64_t cost_of_binding(const Trace& trace) { return std::max<int64_t>(cost_of(trace), 256); }
 
 }  // namespace
@@ -28,7 +28,7 @@ BoundProgram ProgramCache::prepare(const Trace& trace, std::vector<int>& splits)
     if (auto program = known->program.lock(); program || !splits.empty())
       return {std::move(program), known->binding, trace.threads};
   }
-  const Words key = key_;  // other launches use the member while this one compiles
+  const Words key = key_;  // other launches reuse `key_` while this one compiles
   trim_heap_after(cost_of_binding(trace));
   BoundProgram bound = bind_or_compile(trace, splits);
   bindings_.insert(key, {bound.program, bound.binding, splits}, cost_of_binding(trace),
@@ -71,8 +71,8 @@ void ProgramCache::insert(const Words& structure, std::shared_ptr<const Program>
   programs_.insert(structure, std::move(variants), cost, budget);
 }
 
-// As the caches turn over, they leave gaps all through the heap. The C library gives back only what
-// is free at its end, unless it is asked.
+// Cache evictions leave free gaps throughout the heap. Without `malloc_trim`, glibc returns only
+// the free memory at the top of the heap to the system.
 void ProgramCache::trim_heap_after(int64_t cost) {
   constexpr int64_t kCostBetweenTrims = 1 << 15;
   if ((cost_since_trim_ += cost) < kCostBetweenTrims) return;

@@ -6,17 +6,17 @@
 
 namespace tarry::runtime {
 
-// Only the launch that has the device may use it: see executor.h.
+// Only the launch that holds the device may use it: see executor.h.
 class ProgramCache {
  public:
   explicit ProgramCache(Device& device) : device_(device) {}
 
-  // Gives no program if the trace has to be split first, at `splits`.
+  // Returns no program if the trace must be split first, and sets `splits`.
   BoundProgram prepare(const Trace& trace, std::vector<int>& splits);
   void forget_bindings() { bindings_ = {}; }
 
  private:
-  // Programs of one structure whose guards differ, the last one used first.
+  // Programs with the same structure but different shape guards, most recently used first.
   using Variants = std::vector<std::shared_ptr<const Program>>;
   struct Entry {
     std::weak_ptr<const Program> program;  // a binding must not keep an evicted program alive
@@ -31,7 +31,7 @@ class ProgramCache {
   Device& device_;
   Lru<Words, Variants, WordsHash> programs_;
   Lru<Words, Entry, WordsHash> bindings_;
-  Words key_;  // kept for its capacity
+  Words key_;  // reused to avoid allocations
   int64_t cost_since_trim_ = 0;
 };
 

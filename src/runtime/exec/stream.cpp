@@ -37,7 +37,7 @@ void Stream::order_access(Buffer& buffer, bool writes, std::vector<Event>& await
   };
   const Event own{this, launched_ + 1};
   await(buffer.last_write);
-  // Reading or writing a buffer without contents gives it memory, which later launches need.
+  // Any use of an undefined buffer allocates its memory, so order it like a write.
   if (writes || !buffer.defined.load(std::memory_order_relaxed)) {
     await(std::exchange(buffer.last_read, {}));
     std::ranges::for_each(buffer.more_reads, await);

@@ -13,18 +13,18 @@ namespace tarry::runtime {
 // The failures of one thread's launches that may not have been raised yet.
 using FailureList = std::vector<FailurePtr>;
 
-// The lock of all recorders, streams and executors.
+// One lock guards all recorders, streams and executors.
 inline Lock lock_runtime() { return Lock(mutex_of(Rank::Runtime)); }
 
-// All of it needs the runtime's lock, unless it says otherwise. Streams are never destroyed.
+// Methods require the runtime's lock unless they say otherwise. Streams are never destroyed.
 class Stream {
  public:
   explicit Stream(Device& device) : device(device) {}
 
-  // Nothing starts a launch until someone wakes the executor, or waits for it. No pending trace may
-  // use the buffers in a way that conflicts with this.
+  // Queues a launch, which starts only once the executor is woken or a thread waits for it. No
+  // pending trace may have a conflicting use of the buffers.
   Event launch(BoundProgram program, Arguments arguments, std::shared_ptr<FailureList> failures);
-  // The same for a trace, whose program is found when its turn comes. Leaves an empty trace.
+  // The same for a trace, which is left empty. Its program is looked up when the launch starts.
   Event launch(Trace& trace, std::shared_ptr<FailureList> failures);
 
   uint64_t in_flight() const { return launched_ - finished_; }
@@ -34,9 +34,9 @@ class Stream {
   Event newest() { return {this, launched_}; }
   Event newest_with_calls() { return {this, newest_with_calls_}; }
 
-  // For the running program, without the lock: the buffer that a thread is waiting to read. If it
-  // is final and valid, the program may deliver it, so that reading the loss does not wait for the
-  // backward pass.
+  // The buffer that a thread is waiting to read. The running program may deliver it once it is
+  // final and valid, so that reading the loss does not wait for the backward pass. The program
+  // calls both functions without the lock.
   const Buffer* wanted() const { return wanted_.load(std::memory_order_relaxed); }
   void deliver(const Buffer& buffer);
 
@@ -60,7 +60,7 @@ class Stream {
   void run_next(Lock& lock);
 
   std::deque<Launch> waiting_;
-  std::vector<Trace> spare_;  // empty traces, kept for their capacity
+  std::vector<Trace> spare_;  // empty traces, reused to avoid allocations
   uint64_t launched_ = 0, finished_ = 0, newest_with_calls_ = 0;
   std::atomic<const Buffer*> wanted_ = nullptr;
   const Buffer* delivered_ = nullptr;  // by the running program
@@ -70,7 +70,7 @@ inline bool is_finished(Event event) {
   return event.stream == nullptr || event.stream->has_finished(event.launch);
 }
 
-// A launch that has to finish before the buffer is read or written, or else a finished event.
+// Returns a launch that must finish before the host accesses the buffer, or a finished event.
 Event blocking_event(const Buffer& buffer, bool writes);
 
 // Whether any launch has ever failed. It needs no lock.

@@ -19,7 +19,7 @@ constexpr size_t kAlignment = 64, kLargest = size_t{1} << 48;
 constexpr size_t kMappedFrom = size_t{128} << 10, kHugePage = size_t{2} << 20;
 constexpr size_t kLeastCache = size_t{32} << 20;
 
-// Sizes are multiples of 64 up to 1024, and then eight to each doubling.
+// Size classes are the multiples of 64 up to 1024, and then eight per power of two.
 int size_class_of(size_t bytes) {
   const size_t units = (std::max<size_t>(bytes, 1) - 1) / kAlignment;
   const int shift = std::max(static_cast<int>(std::bit_width(units)) - 4, 0);
@@ -65,7 +65,7 @@ char* Allocator::obtain(size_t size) {
   }
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return nullptr;
-  // Both are wishes: the memory works without them.
+  // Both are only hints, so errors are ignored.
   if (size >= kHugePage) madvise(pages, size, MADV_HUGEPAGE);
   if (kind_ == Kind::Pinned) mlock(pages, size);
   return static_cast<char*>(pages);
@@ -114,7 +114,7 @@ Block Allocator::allocate(size_t bytes, Fit fit) {
     list.pop_back();
     usage_.cached -= size;
   } else if (size <= room && bytes < kLargest) {
-    // The cache may fill the gap below the most that was ever in use, and a little more.
+    // Limit the cache so that the total stays near the high-water mark of memory in use.
     const size_t gap = high_water_ - std::min(high_water_, usage_.in_use + size);
     shrink_cache_to(std::min(room - size, gap + std::max(kLeastCache, high_water_ / 8)));
     block.data_ = obtain(size);

@@ -16,7 +16,7 @@ namespace tarry::runtime {
 
 struct OutOfMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
-  bool harmless = true;  // the program that met it has changed nothing, and can be tried again
+  bool harmless = true;  // the program has changed nothing yet, so it can be retried
 };
 
 class Allocator;
@@ -50,15 +50,15 @@ class Block {
 class Allocator {
  public:
   enum class Kind : uint8_t { Device, Pinned };
-  // `Loose` takes any cached block that is large enough: for memory that is soon given back.
+  // `Loose` accepts any cached block that is large enough. It is meant for short-lived memory.
   enum class Fit : uint8_t { Tight, Loose };
   struct Usage {
     size_t in_use = 0, peak = 0, cached = 0;
     size_t peak_held = 0;  // in use or cached
   };
 
-  // While one lives, the machine's memory is a limit too. The system refuses one block that is too
-  // large, but it grants many smaller ones, and kills the process once they are touched.
+  // While a Ceiling exists, allocations are capped at 3/4 of physical memory. Linux refuses one
+  // huge block, but overcommits many smaller ones and kills the process when they are touched.
   class Ceiling {
    public:
     explicit Ceiling(Allocator& allocator) : allocator_(allocator) { ++allocator_.ceilings_; }
@@ -80,7 +80,7 @@ class Allocator {
   void empty_cache();
   Usage usage();
   void reset_peak();
-  // For memory that a plugin has taken, or with a negative number, given back.
+  // Counts memory that a plugin has allocated, or freed if `bytes` is negative.
   void count_external(int64_t bytes);
 
  private:

@@ -1,4 +1,4 @@
-// What a storage stands for: bytes on a device, whose contents may be pending.
+// The device memory behind a tensor's storage. Its contents may not have been computed yet.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ struct Event {
   uint64_t launch = 0;
 };
 
-// A buffer's memory. Only its device knows what is in it.
+// A buffer's memory. Each back end defines its own subclass.
 struct Allocation {
   virtual ~Allocation() = default;
 };

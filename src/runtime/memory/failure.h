@@ -13,8 +13,8 @@ struct IndexError : std::out_of_range {
   using std::out_of_range::out_of_range;
 };
 
-// Each op that fails has a Failure, and one more stands for all those of its launch. One bad input
-// often trips several checks, so a sync raises only the latter, and only if no read raised a part.
+// Each failed op has a Failure, and a parent Failure represents the whole launch. One bad input
+// often trips several checks, so a sync raises only the parent, and only if no read raised a child.
 class Failure {
  public:
   explicit Failure(std::exception_ptr error, std::shared_ptr<Failure> launch = nullptr)
@@ -32,21 +32,21 @@ class Failure {
 
  private:
   std::atomic<uint64_t> raised_at_ = 0;
-  std::atomic<bool> raised_itself_ = false;  // and not by way of one of its parts
+  std::atomic<bool> raised_itself_ = false;  // directly, rather than through one of its children
 };
 
 using FailurePtr = std::shared_ptr<Failure>;
 
-// What failures have done to a buffer.
+// The error state of a buffer.
 struct Status {
   enum class Contents : uint8_t {
     Valid,
-    Poisoned,   // the op that was to give it contents has failed
+    Poisoned,   // the op that should have produced its contents has failed
     NoGradient  // it is a gradient that was zeroed, and every backward pass since then has failed
   };
 
-  // If the contents are valid, it kept a write to them or to one of their sources from happening.
-  // A read then raises it, unless it has been raised before.
+  // With valid contents, this is the failure that blocked a write to them or to data that they were
+  // computed from. A read raises it, unless it has already been raised.
   FailurePtr failure;
   Contents contents = Contents::Valid;
 

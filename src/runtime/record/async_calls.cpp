@@ -20,7 +20,7 @@ struct OpenCall {
 
 // Both are guarded by the runtime's lock, and never destroyed.
 auto& open_calls = *new std::vector<std::shared_ptr<const OpenCall>>();
-Buffer* order = nullptr;  // each start and each end writes it
+Buffer* order = nullptr;  // every start and end writes it, which keeps them in order
 
 Recorder* recorder_with_calls() {
   return order != nullptr ? Recorder::conflicting(*order, true) : nullptr;

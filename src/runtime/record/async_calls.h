@@ -1,6 +1,6 @@
-// Calls that go on in the background, as collectives do. One record starts such a call, and another
-// waits for its end. The second is held back until something needs the call's buffers, so all the
-// work in between overlaps it, and no program ever waits for more than eager would.
+// Asynchronous calls, such as collectives. One record starts a call, and another waits for its end.
+// The second is recorded only when something needs the call's buffers, so the work in between
+// overlaps with the call, and a program never waits for more than eager would.
 #pragma once
 
 #include <chrono>
@@ -9,14 +9,14 @@
 
 namespace tarry::runtime {
 
-// The calls start in the order in which they are recorded, by whichever threads. Their signatures
-// have one operand more than `operands`: a written one that keeps this order.
+// Calls start in the order in which they are recorded, across all threads. To enforce that, their
+// signatures have one operand more than `operands`: a shared token that they all write.
 void record_async_call(std::shared_ptr<const Signature> start, std::shared_ptr<const Signature> end,
                        std::vector<BufferView> operands);
 
-// With `wait`, they have all started when it returns.
+// Launches the trace that holds pending calls. With `wait`, returns once they have all started.
 void launch_async_calls(Cause cause, bool wait);
-// To be called now and then. It launches them if their thread has recorded nothing for that long.
+// Call this periodically. It launches pending calls if their thread has been idle for `idle`.
 void launch_async_calls_if_idle(std::chrono::milliseconds idle);
 
 // These record the ends of the calls that must be over before the buffer is used, or the op runs.

@@ -9,10 +9,10 @@
 namespace tarry::runtime {
 namespace {
 
-// Bytes that only traces keep alive, dropped by this thread since its last cut.
+// The bytes of tensors that this thread has freed since its last cut, but that traces keep alive.
 thread_local int64_t dropped_bytes = 0;
 
-// Under a memory limit, a program must also be left some room to run in.
+// Under a memory limit, also cut early enough to leave the program room to run.
 bool holds_too_much(Allocator& allocator) {
   const int64_t limit = settings().memory_limit.number();
   return dropped_bytes > settings().max_pending_bytes.number() ||
@@ -46,8 +46,8 @@ void CutPolicy::count_weight(const Trace& trace) {
   ++layers_;
 }
 
-// A loop without syncs must be cut at the same place in each round, or no program would be seen
-// twice. So after a cut at the limit, the next falls where the latest records are the same again.
+// A loop without syncs must be cut at the same place in each iteration to hit the program cache. So
+// after a cut at the limit, the next cut falls where the same sequence of records recurs.
 bool CutPolicy::is_full(const Trace& trace, Allocator& allocator) {
   constexpr uint64_t kBase = 0x9e3779b97f4a7c15;
   count_weight(trace);
@@ -64,14 +64,14 @@ bool CutPolicy::is_full(const Trace& trace, Allocator& allocator) {
          holds_too_much(allocator);
 }
 
-// Two kinds of work take Python about as long to record as they take to run, and so had better run
-// meanwhile: a small request that goes through many layers, and a long loop of small ops around one
-// weight. Other training stays whole, as a cut would cost it fusion and memory.
+// Two workloads take about as long to record as to run, so overlapping the two pays off: inference
+// on a small batch through many layers, and a recurrence of small ops around one weight. Other
+// training is not cut, because that would cost fusion and memory.
 bool CutPolicy::should_launch_before(const Signature& next, const Trace& trace) const {
   constexpr int64_t kLeastLayers = 4, kLeastOps = 64, kLeastWork = 1 << 20, kSmallOp = 1 << 16;
   const int64_t enough = settings().early_launch_bytes.number(), ops = std::ssize(trace.records);
-  // Cuts fall before products, where they cost no fusion. But an output layer, which is far
-  // larger than the others and has a small result, is followed by none.
+  // Cut before a matmul, where no fusion is lost. The exception is an output layer, which has a far
+  // larger weight than the others and a small result, because no matmul follows it.
   if (enough == 0 || (next.weight < 0 && !outsized_)) return false;
   const bool layers = weight_bytes_ >= enough && (layers_ >= kLeastLayers || outsized_);
   const bool loop =

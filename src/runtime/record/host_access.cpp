@@ -7,7 +7,7 @@
 namespace tarry::runtime {
 namespace {
 
-// Traces and programs hold on to tensors that the user has dropped, and devices keep copies.
+// If memory is short, frees what traces and launches keep alive, and the device's cached copies.
 char* map_or_make_room(Lock& lock, Recorder& own, Buffer& buffer, MapMode mode) {
   Device& device = buffer.device;
   // Under a limit, an upload must not take the room that earlier programs have yet to ask for.
@@ -43,7 +43,7 @@ void acquire(std::span<HostAccess> accesses, Cause cause) {
       i = 0;
     } else if (const Event event = blocking_event(*buffer, writes); !is_finished(event)) {
       Executor::wait(lock, event, is_one_read ? buffer : nullptr);
-      // The buffer was delivered early. Its status is still that from before the program.
+      // The buffer was delivered early. Skip its status, which the program has not updated yet.
       if (!is_finished(event)) return void(data = buffer->device.map(*buffer, MapMode::Read));
       i = 0;
     } else {

@@ -13,12 +13,12 @@ struct HostAccess {
 
 // Finishes the work on these buffers, raises their failures, and maps them.
 void acquire(std::span<HostAccess> accesses, Cause cause);
-// Lets `fill` give a buffer its first contents, unless it has been used already.
+// Initialises the buffer with `fill`. Returns false instead if the buffer has already been used.
 bool initialise(Buffer& buffer, const std::function<void(char*)>& fill);
 
-// Waits for the writes to the buffer, but for those of a whole step. It raises no failure.
+// Waits for writes to the buffer, except those pending in a `full_graph` step. Raises no failure.
 void finish_writes(const Buffer& buffer, Cause cause);
-// As far as is known without waiting.
+// Does not wait: returns false if the buffer's last write is unfinished.
 bool is_poisoned(const Buffer& buffer);
 
 // Gives back the memory that devices and allocators keep for later.

@@ -16,7 +16,7 @@ std::shared_ptr<Buffer> set_guard(std::shared_ptr<Buffer> guard);
 // A copy of this thread's trace, as a cut would find it.
 Trace pending_trace();
 
-// For when a buffer's storage lets go of it.
+// Called when a storage releases its buffer.
 void release(Buffer* buffer);
 
 }  // namespace tarry::runtime

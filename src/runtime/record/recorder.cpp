@@ -53,7 +53,7 @@ Recorder& Recorder::current() {
 
 const std::vector<Recorder*>& Recorder::all() { return recorders; }
 
-// A thread's last ops must still run, as it may have handed their results on.
+// A thread's pending ops must still run, because other threads may hold their results.
 void Recorder::retire() {
   Lock lock = lock_runtime();
   if (Executor::is_closed()) return;

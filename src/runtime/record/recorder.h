@@ -20,41 +20,41 @@ struct OpUse {
   WriteKind write_kind = WriteKind::Visible;
 };
 
-// A point in a thread's work. Once that work is launched, it has the launches that reach up to it.
+// A position in a thread's recorded work. Once that is launched, `events` has what to wait for.
 struct Mark {
   Recorder* pending_in = nullptr;
   std::vector<Event> events = {};
 };
 
-// All of it needs the runtime's lock, unless it says otherwise. Whatever takes the lock as an
-// argument may release it for a while, and another thread's recorder may be gone after that.
+// Methods require the runtime's lock unless they say otherwise. Those that take the lock as an
+// argument may release it temporarily, during which another thread's recorder may be destroyed.
 class Recorder {
  public:
-  // This thread's. The caller must not hold the lock.
+  // The calling thread's recorder. The caller must not hold the lock.
   static Recorder& current();
   static const std::vector<Recorder*>& all();
-  // One whose trace must be launched before the buffer is read or written, or null.
+  // Returns a recorder whose trace must be launched before this access to the buffer, or null.
   static Recorder* conflicting(const Buffer& buffer, bool writes, const Recorder* except = nullptr);
   // Takes all threads' failures that were never raised.
   static std::vector<std::string> take_unraised_messages();
 
-  // For its own thread. It cuts the traces that conflict with the op, and its own if that is full.
+  // Owner thread only. Cuts other traces that conflict with the op, and this one if it is full.
   void append(Lock& lock, OpUse op);
-  // For its own thread. It waits until the stream has room.
+  // Owner thread only. Waits until the stream has room, and launches the trace.
   void cut(Lock& lock, Cause cause);
-  // For any thread. If the stream is full it only waits for room, so the caller has to look again.
+  // Any thread. If the stream is full, it waits for room without cutting, so call it in a loop.
   void cut_or_wait(Lock& lock, Cause cause);
-  // Raises the first failure of this thread's launches that nobody has seen.
+  // Raises the first failure of this thread's launches that has not been raised yet.
   void raise_failure() const;
   // A copy of the trace, as a cut would find it.
   Trace snapshot() const;
-  // That of the trace's device. The trace must not be empty.
+  // The stream of the trace's device. The trace must not be empty.
   Stream& stream() const { return *stream_; }
 
   Trace trace;
   CutPolicy policy;
   std::shared_ptr<Mark> mark;
-  std::shared_ptr<Buffer> guard;     // of the ops that it records now; for its own thread
+  std::shared_ptr<Buffer> guard;     // ops recorded now depend on it; owner thread only
   std::atomic<int> whole_steps = 0;  // how many enclosing steps forbid cuts; it needs no lock
 
  private:

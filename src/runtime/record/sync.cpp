@@ -28,7 +28,7 @@ void wait() {
 void finish_all(Cause cause, bool calls_only) {
   const ApiScope scope(cause);
   Lock lock = lock_runtime();
-  // A recorder that goes on while this waits for room must not be cut again and again.
+  // Cut each recorder only once, or a thread that keeps recording would keep this from returning.
   for (Recorder* recorder : std::vector(Recorder::all())) {
     while (std::ranges::count(Recorder::all(), recorder) > 0 && recorder->whole_steps == 0 &&
            (calls_only ? recorder->trace.has_calls : !recorder->trace.records.empty())) {

@@ -5,15 +5,15 @@
 
 namespace tarry::runtime {
 
-// Launches this thread's trace. Like `wait`, it raises a failure that nobody has seen yet.
+// Launches this thread's trace. Like `wait`, it raises any failure that is still unreported.
 void sync(bool wait);
 // Waits for what all threads have launched.
 void wait();
-// Finishes all threads' work, before a change to some state that it reads when it runs. With
-// `calls_only`, only the work that has a library's kernel in it. It raises no failure.
+// Finishes all threads' work, before a change to global state that it reads at run time. With
+// `calls_only`, it finishes only the work that contains fallback ops. It raises no failure.
 void finish_all(Cause cause, bool calls_only);
 
-// Both sync, except within a `whole` step, where whatever else would cut this thread throws.
+// Both sync, unless they are nested in a `whole` (full_graph) step, in which any cut throws.
 void begin_step(bool whole);
 void end_step(bool whole);
 
@@ -22,7 +22,7 @@ std::shared_ptr<Mark> make_mark();
 bool is_launched(const Mark& mark);
 void launch(const Mark& mark, Cause cause);
 bool is_finished(const Mark& mark);
-// Waits for its launch too, which someone else must bring about.
+// Does not launch the marked work: it blocks until some other thread has, and the work is done.
 void wait_for(const Mark& mark);
 
 // For exit. Returns the messages of failures that were never raised.

@@ -7,8 +7,8 @@ namespace tarry::runtime {
 Conditions::Conditions(const Dependences& dependences)
     : dependences_(dependences), of_effect_(dependences.effects.size(), kNever) {
   struct State {
-    int poisoned = kNever;  // when the buffer is poisoned
-    int wrong = kNever;     // when the value that the fused program has for it is not its own
+    int poisoned = kNever;  // the condition under which the buffer is poisoned
+    int wrong = kNever;     // the condition under which the fused program's value is invalid
   };
   std::vector<State> states(dependences.slots.size());
   number({});
@@ -22,7 +22,7 @@ Conditions::Conditions(const Dependences& dependences)
     }
     const auto fuses = [&](const Effect& effect) {
       const State& state = states[effect.slot];
-      // Otherwise the buffer would be poisoned only if two ops failed, which no condition can say.
+      // Otherwise poisoning would need two ops to fail, and a condition can express only "any of".
       const bool is_plain = effect.poisons || skipped == kNever || implies(state.poisoned, skipped);
       return effect.reads ? implies(state.wrong, skipped) : is_plain;
     };

@@ -1,8 +1,8 @@
-// Works out before a trace runs which failures would keep each of its writes from happening.
+// Determines at compile time which failures would skip each write of a trace.
 //
-// A fused program can skip a write, but its later ops have the new value built into them. That is
-// harmless if the same failures skip those ops too. Where they do not, as when a running total
-// takes its next term, the trace is split, and the rest runs as a program of its own.
+// A fused program can skip a store, but its later ops still use the new value. That is harmless if
+// the same failures skip those ops too. Where they do not, as when the next term is added to a
+// running total, the trace is split, and the rest runs as a separate program.
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@
 
 namespace tarry::runtime {
 
-// A condition is a set of records that may fail, and is known by a number.
+// A condition is a numbered set of records that may fail. It holds if any of them does.
 class Conditions {
  public:
   static constexpr int kNever = 0;

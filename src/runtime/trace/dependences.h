@@ -1,5 +1,5 @@
-// How failures can travel between the ops of a trace or a program. These are the rules, which
-// conditions.h applies to failures that may come, and exec/error_propagation.h to those that have.
+// The rules by which errors propagate between ops. conditions.h applies them at compile time to
+// possible failures, and exec/error_propagation.h at run time to actual ones.
 //
 // An op is skipped if it fails or depends on a poisoned buffer. Its new results are then poisoned,
 // and the buffers that it would have changed keep their contents.
@@ -14,12 +14,12 @@ struct Effect {
   int slot;
   bool reads, writes;
   bool replaces;  // it writes all of the buffer, and makes it valid even if it was poisoned
-  bool poisons;   // if it is skipped
+  bool poisons;   // the buffer is poisoned if the op is skipped
 
   bool depends() const { return !replaces; }
 };
 
-// It depends only on a trace's structure, and refers to nothing of the trace.
+// It is derived from a trace's structure alone, and holds no reference to the trace.
 struct Dependences {
   struct Op {
     int first_effect, effect_count;  // one for each operand, and then one for its guard

@@ -1,15 +1,15 @@
 // A guard makes a group of ops depend on some buffers, although not all of the ops read them.
 //
-// An optimizer's step is such a group: eager never reaches it if the batch was bad, so its weight
+// An optimizer's step is such a group: eager never reaches it after a bad batch, so its weight
 // decay and momentum must be skipped along with the ops that read the gradients. The guard is an
-// empty buffer, which is poisoned if one of those is, and which the group's records depend on.
+// empty buffer that is poisoned if any source is, and on which all the group's records depend.
 #pragma once
 
 #include "runtime/trace/signature.h"
 
 namespace tarry::runtime {
 
-// The record that makes a guard, its last operand, from the others. It computes nothing.
+// The op that creates a guard, its last operand, from the other operands. It computes nothing.
 struct GuardSignature : Signature {
   explicit GuardSignature(int64_t sources) {
     constexpr int64_t kKind = int64_t{1} << 62;  // beyond the ids and structures of all other ops

@@ -30,8 +30,8 @@ class NumberReader {
   size_t position_ = 0;
 };
 
-// For each record, the asynchronous calls that can start right after it, as no later one touches
-// their buffers before they do. That is how communication overlaps a backward pass.
+// Maps each record to the asynchronous calls that can be hoisted to just after it, because it is
+// the last to touch their buffers. This lets communication overlap with a backward pass.
 std::multimap<int, int> hoist_calls(const Trace& trace) {
   std::multimap<int, int> hoisted;
   std::vector<int> last_touch(trace.slots.size(), -1);

@@ -1,5 +1,5 @@
-// All that is known of a use of an op, except which buffers, offsets and scalars it is given. A
-// repeated step finds its signatures ready, and so infers no shapes.
+// Everything about one use of an op except its buffers, offsets and scalars. Signatures are cached,
+// so a repeated step does no shape inference.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ struct OperandType {
   ir::DType dtype;
   Words sizes, strides;
   bool written = false;
-  bool read = true;   // the op looks at the elements that it finds there
+  bool read = true;   // the op reads the existing contents
   int64_t bytes = 0;  // of those elements
 
   bool operator==(const OperandType&) const = default;
@@ -28,7 +28,7 @@ struct CallArguments {
   int threads;
 };
 
-// What `Signature::call` throws for a lowered op if no library's kernel should give the same.
+// Thrown by `Signature::call` for a lowered op that has no comparable reference kernel.
 struct NoReference : std::exception {};
 
 struct Signature {
@@ -39,12 +39,12 @@ struct Signature {
   // Adds the op to the current builder. `numbers` stands in for the member of that name.
   virtual void lower(std::span<const ir::Place> places, std::span<const ir::Int> numbers,
                      int64_t first_scalar) const = 0;
-  // Runs the op by a library's kernel. For a lowered op, only the `check` mode does that.
+  // Runs the op's fallback kernel. For a lowered op, only the `check` mode calls this.
   virtual void call(const CallArguments& arguments) const = 0;
   // Called if a record of it will never run, because it depends on a failure.
   virtual void skip() const {}
 
-  int64_t id = 0;  // equal only for signatures that a binding cannot tell apart
+  int64_t id = 0;  // signatures with the same id can share a binding
   std::string_view name;
   std::string declined;  // why the op's lowering does not cover this use
   Async async = Async::None;

@@ -13,10 +13,10 @@ struct Operand {
   bool operator==(const Operand&) const = default;
 };
 
-// What becomes of the arguments that an op writes, if it fails.
+// What happens to the arguments that an op writes, if the op fails.
 enum class WriteKind : uint8_t {
   Visible,   // they keep their contents
-  Internal,  // they are poisoned, as they are steps towards a result that the user has yet to get
+  Internal,  // they are poisoned, as they are intermediates that the user cannot see yet
   // Autograd adds to a gradient, which keeps its contents. If it is poisoned, it counts as zero,
   // since eager would have raised before making it.
   Gradient,
@@ -26,7 +26,7 @@ enum class WriteKind : uint8_t {
 struct Record {
   std::shared_ptr<const Signature> signature;
   int first_operand, first_scalar;
-  const Site* site = nullptr;  // known only while someone wants it
+  const Site* site = nullptr;  // set only if the diagnostics ask for it
   WriteKind write_kind = WriteKind::Visible;
   int guard = -1;  // a slot that it depends on without reading it: see guard.h
 };
@@ -36,7 +36,7 @@ struct Slot {
   BufferRef buffer;
   int last_write = -1;   // the record
   bool defined = false;  // it has contents from before the trace
-  bool held = false;     // a storage stood for it at the cut, or an asynchronous call uses it
+  bool held = false;     // a storage referred to it at the cut, or an asynchronous call uses it
 
   bool written() const { return last_write >= 0; }
   bool temporary() const { return !held && !defined; }
@@ -50,7 +50,7 @@ struct Trace {
   std::vector<Slot> slots = {};
   int64_t work = 0;
   int threads = 1;
-  bool has_calls = false;      // some op other than a collective is run by a library's kernel
+  bool has_calls = false;      // it contains a fallback op; collectives do not count
   bool early = false;          // it was launched to run while its thread records more
   const Site* site = nullptr;  // of the cut
   uint64_t raises_before = 0;  // `Failure::raises()` at its first record

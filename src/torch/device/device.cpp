@@ -55,7 +55,7 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     return {kDeviceType, exchange(wanted.index())};
   }
 
-  // A dtype that has no lowerings still has PyTorch's CPU kernels.
+  // Dtypes without lowerings are supported too, through the CPU fallback.
   c10::DeviceCapability getDeviceCapability(c10::Device) const override {
     c10::DeviceCapability capability;
     capability.capability_data.capability_bits = 0;

@@ -1,4 +1,4 @@
-// Which of PyTorch's devices Tarry is, and what the rest of PyTorch asks of a device.
+// Registers Tarry as a PyTorch device, and implements PyTorch's device interfaces.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -20,7 +20,7 @@ constexpr const char* kDeviceName = "xla";
 
 // This thread's current device, on which new tensors are made.
 c10::Device device();
-// 1 until the hardware has started: every backward pass asks, and must not start a plugin.
+// Returns 1 until the hardware has started, because autograd's query must not start a plugin.
 int device_count();
 // `start` has to choose the hardware or throw. It is called for each new tensor until it succeeds.
 void on_first_use(std::function<void()> start);

@@ -20,7 +20,7 @@ size_t bytes_needed(const at::Tensor& tensor, int64_t offset) {
                                           offset);
 }
 
-// Waits for the tensor's values, and gives them where they lie.
+// Waits for the tensor's values, and returns a CPU tensor that aliases them.
 at::Tensor read(const at::Tensor& tensor, const char* cause) {
   check_within_storage(tensor);
   runtime::HostAccess access{&buffer_of(tensor.storage()), false};

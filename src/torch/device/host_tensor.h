@@ -23,7 +23,7 @@ class PlainDispatch {
 
 // A CPU storage over memory that it does not own. Growing it moves it elsewhere.
 c10::Storage borrow(char* data, size_t bytes);
-// Those of conjugate and negative views.
+// Copies the conjugate and negative bits.
 void copy_flags(const at::Tensor& to, const at::Tensor& from);
 // A tensor with the sizes, strides, offset and flags of `model`, on another storage.
 at::Tensor like_on(const at::Tensor& model, c10::Storage storage);

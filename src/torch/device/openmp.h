@@ -1,4 +1,4 @@
-// GNU OpenMP keeps a team of threads for each caller, for which a forked child would wait.
+// GNU OpenMP keeps a thread pool per calling thread, and a forked child would hang waiting for it.
 #pragma once
 
 #include <dlfcn.h>
@@ -7,7 +7,7 @@
 
 namespace tarry::aten {
 
-// Uploads and ATen calls use that team, so its threads are ended before each fork.
+// Uploads and fallback ops use that pool, so its threads are stopped before each fork.
 inline void dismiss_openmp_before_forks() {
   constexpr int kSoftPause = 1;
   void* gomp = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD);

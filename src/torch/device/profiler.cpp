@@ -1,6 +1,6 @@
 #include "torch/device/profiler.h"
 
-// As PyTorch itself is built.
+// These match the flags that PyTorch is built with.
 #define USE_KINETO
 #define KINETO_NAMESPACE libkineto
 #define FMT_HEADER_ONLY

@@ -18,8 +18,8 @@
 namespace tarry::aten {
 namespace {
 
-// The profiler is told of storages as they come and go, so that it can attribute them to ops.
-// Their memory is taken later, when the program runs, and never if they are fused away.
+// Reports storages to the profiler when they are created and freed, so that it can attribute them
+// to ops. Their memory is allocated only when the program runs, and never if they are fused away.
 void report_to_profiler(runtime::Buffer* buffer, int64_t change) {
   static std::atomic<int64_t> total = 0;
   const int64_t now = total.fetch_add(change, std::memory_order_relaxed) + change;
@@ -35,8 +35,8 @@ void release_buffer(void* context) {
   runtime::release(buffer);
 }
 
-// Libraries take `data_ptr()` as a tensor's identity, and compare ranges of it. These addresses
-// are distinct, and lie where no memory can be.
+// Returns a fake address for `data_ptr()`, which libraries use as a tensor's identity and to test
+// for overlap. The ranges are distinct, and lie outside the valid address space.
 void* new_token(size_t bytes) {
   constexpr uint64_t kFirst = uint64_t{1} << 62;
   static std::atomic<uint64_t> next = 0;

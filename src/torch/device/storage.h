@@ -1,4 +1,4 @@
-// The storages of device tensors, each of which stands for a buffer, and pinned host memory.
+// Storages of device tensors, each backed by a runtime buffer, and pinned host memory.
 #pragma once
 
 #include <ATen/core/TensorBase.h>
@@ -18,7 +18,7 @@ at::TensorBase tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntAr
 // Swaps in a new buffer, to which the old contents are copied.
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
-// For a tensor that has just been made with its storage, so that it is found from its views.
+// Links a new storage's buffer to its first tensor, so that write_kind.cpp can find it from views.
 at::TensorBase remember_first_tensor(at::TensorBase tensor);
 void forget_first_tensor(runtime::Buffer& buffer);
 

@@ -1,5 +1,5 @@
-// Chooses the op that `scaled_dot_product_attention` calls. Where the CPU has a fused op, that one
-// is taken, as every part of PyTorch that works on the CPU knows it.
+// Chooses the op that `scaled_dot_product_attention` calls. The CPU's fused op is preferred where
+// it applies, because every part of PyTorch that supports the CPU has rules for it.
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/SDPBackend.h>
@@ -35,7 +35,7 @@ bool can_fuse(const Tensor& query, const Tensor& key, const Tensor& value, const
          (!mask.defined() || mask_fits());
 }
 
-// Of the calls that can be fused, those that the CPU fuses too.
+// Given that `can_fuse` holds, whether the CPU would use its fused op too.
 bool cpu_fuses(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                double dropout) {
   return dropout == 0 && value.sym_size(3) == query.sym_size(3) && query.sym_stride(3) == 1 &&

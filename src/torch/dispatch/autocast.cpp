@@ -50,7 +50,7 @@ std::map<std::string, Policy> listed_policies() {
   // CUDA casts the cuDNN op that these call.
   add(Policy::Lower, {"lstm.input", "lstm.data", "gru.input", "gru.data", "rnn_tanh.input",
                       "rnn_tanh.data", "rnn_relu.input", "rnn_relu.data"});
-  // Only the CPU casts these. CUDA leaves them in the dtype of their inputs or of their products.
+  // Only the CPU casts these. On CUDA they keep the dtype of their inputs or of their matmuls.
   add(Policy::Lower, {"_addmm_activation", "conv1d.padding", "conv2d.padding", "conv3d.padding",
                       "mkldnn_rnn_layer"});
   add(Policy::Widest, {"index_copy"});
@@ -67,7 +67,7 @@ bool is_eligible(const at::Tensor& tensor) {
          tensor.scalar_type() != at::kDouble;
 }
 
-// The lower precision if all tensors have it, and likewise for the other half type.
+// Returns the dtype that all eligible tensors share, or float32 if they differ.
 at::ScalarType widest(std::span<const c10::IValue> arguments) {
   std::optional<at::ScalarType> dtype;
   for (const c10::IValue& argument : arguments) {
@@ -126,7 +126,7 @@ void fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stac
   if (!key) {
     op.redispatchBoxed(keys.remove(kAutocastKey), stack);
   } else if (op.lookup(c10::DispatchKeySet(*key)).isValidUnboxed()) {
-    // A kernel in C++ would cast only its own device's tensors, and its policy cannot be read.
+    // A C++ kernel would cast only its own device's tensors, and its policy cannot be queried.
     call_with(Policy::Float, op, stack);
   } else {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(kAutocastKey);

@@ -60,8 +60,8 @@ Tensor gru_cell(const Tensor& input, const Tensor& state, const Tensor& input_we
                                     at::linear(state, hidden_weight, hidden_bias), state, {}, {}));
 }
 
-// The factors by which dropout scaled attention's weights. The fused op does not keep them, but
-// they are its gradient of the values if all scores are equal and the output's is the identity.
+// Recovers the scaled dropout mask, which the fused op does not save. It shows in the op's gradient
+// of the values, when all scores are equal and the output's gradient is the identity matrix.
 Tensor dropout_factors(const Tensor& weights, double dropout, const Tensor& seed,
                        const Tensor& offset) {
   const at::NoGradGuard no_grad;

@@ -1,5 +1,5 @@
 // The device uses a few fused ops where the CPU uses a series of plain ones. Most of PyTorch has no
-// rule for them, so they are decomposed wherever more than their value and gradient is wanted.
+// rules for them, so they are decomposed for anything beyond a forward and a first backward pass.
 #pragma once
 
 #include <ATen/core/Tensor.h>

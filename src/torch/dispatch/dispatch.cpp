@@ -26,7 +26,7 @@ class Signatures {
     return *instance;
   }
 
-  // For a use that was declined, it gives null, and says why in the invocation.
+  // Returns false on a miss. A cached decline gives a null signature and `invocation.declined`.
   bool find(Invocation& invocation, SignaturePtr& signature) {
     const std::lock_guard lock(mutex_);
     const Entry* known = table_.find(invocation.key);
@@ -54,7 +54,7 @@ class Signatures {
   Lru<Words, Entry, WordsHash> table_;
 };
 
-// Kept from op to op, so that recording allocates nothing but the results.
+// Reused from op to op, so that recording allocates nothing but the results.
 struct Scratch {
   Invocation invocation;
   std::vector<runtime::BufferView> operands;
@@ -62,8 +62,8 @@ struct Scratch {
   c10::Stack results;
 };
 
-// One op may be recorded in the middle of another: by a kernel that resizes its `out`, or by a
-// signal handler, a finalizer or a warning's hook that runs meanwhile. So each depth has its own.
+// Recording is re-entrant: a kernel that resizes its `out`, a signal handler, a finalizer or a
+// warning hook may record an op in the middle of another. So each depth has its own Scratch.
 class ScratchLease {
  public:
   ScratchLease() : own(pool_.depth < pool_.all.size() ? *pool_.all[pool_.depth] : grow()) {
@@ -120,8 +120,8 @@ bool writes_to_host(const Op& op, Arguments arguments) {
   return false;
 }
 
-// What eager does when a written operand overlaps another depends on the kernel: it may raise, or
-// see its own writes. Only the kernel itself can say.
+// If a written operand overlaps another, eager's behaviour depends on the kernel: it may raise, or
+// read its own writes. So such a call falls back to that kernel.
 bool has_overlap(const OpSignature& signature, const std::vector<runtime::BufferView>& operands,
                  std::vector<int>& order) {
   order.resize(operands.size());
@@ -142,7 +142,7 @@ bool has_overlap(const OpSignature& signature, const std::vector<runtime::Buffer
   return false;
 }
 
-// False if the op has to run at once after all.
+// Returns false if the op cannot be recorded, and has to run at once.
 bool record(SignaturePtr signature, Arguments arguments, Scratch& own) {
   const Op& op = signature->op;
   own.operands.clear();
@@ -217,8 +217,7 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
     }
     if (!signature && !exact) invocation.describe(op, arguments, true);
   }
-  // A kernel that takes no generator draws from the CPU's, so it must do that in the caller's
-  // order.
+  // A kernel without a generator argument uses the CPU's global one, so it cannot be deferred.
   const bool deferrable = op.deferrable && (!op.seeded || op.generator >= 0);
   if (!signature && deferrable && (!signatures.find(invocation, signature) || !signature)) {
     signature = infer_shapes(op, invocation, arguments);

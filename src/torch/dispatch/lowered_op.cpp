@@ -87,7 +87,7 @@ class LoweredOp : public OpSignature {
     call_reference_kernel(*this, arguments);
   }
 
-  // Each kernel has its own idea of the strides that address nothing, and a view can show them.
+  // Strides of size-1 axes and empty tensors vary by kernel and show in views, so match eager's.
   void ask_kernel_about_idle_strides(const Invocation& invocation, Arguments arguments) {
     const auto results = std::span(operands).subspan(argument_operands);
     if (!strides_in_doubt_ && std::ranges::find(results, 0, extent_of) == results.end()) return;
@@ -139,7 +139,7 @@ class LoweredOp : public OpSignature {
         }
         return memory_format_strides(sizes, inputs);
       case ops::Layout::AsComputed: {
-        // A gather has no order of its own, and takes those of its source and its indices.
+        // A gather has no layout of its own, so follow those of its source and its indices.
         const ir::Node& node = ir::Builder::current()[result.node];
         std::vector<OperandType> models;
         for (const ir::Value& x : node.op == ir::Op::Gather ? node.inputs : std::vector{result}) {

@@ -30,7 +30,7 @@ void check_unpinned(optional<bool> pinned) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
 }
 
-// What Tarry allocates for itself is overwritten at once, and an upload needs an unused buffer.
+// Tarry's internal tensors are not filled, because a direct upload needs an unused buffer.
 bool fills_new_memory() {
   return at::globalContext().deterministicAlgorithms() &&
          at::globalContext().deterministicFillUninitializedMemory() && !PlainDispatch::is_active();
@@ -98,7 +98,7 @@ Tensor& set_empty(Tensor& self) {
   return set_storage(self, new_tensor({0}, {1}, at::kByte).storage(), 0, {0}, {});
 }
 
-// With this, `Module.to` changes a Parameter's data instead of making a new one, so ties survive.
+// Lets `Module.to` replace a Parameter's data in place, so that tied weights stay tied.
 bool can_share_impl(const Tensor& self, const Tensor& from) {
   const auto is_plain = [](const Tensor& tensor) {
     return (tensor.is_cpu() || tensor.device().type() == kDeviceType) &&

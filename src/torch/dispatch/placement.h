@@ -5,7 +5,7 @@
 
 namespace tarry::aten {
 
-// That of its tensors, which must agree, or else the one that it names, or else the current one.
+// Returns its tensors' device, which must agree, else its `device` argument, else the current one.
 c10::Device device_of(const Op& op, Arguments arguments);
 
 }  // namespace tarry::aten

@@ -16,7 +16,7 @@ namespace {
 
 using c10::DispatchKey;
 
-// Their generic kernels touch memory, need more of a device than its ops, or raise other errors.
+// Their composite kernels access memory directly, need more than ops, or raise different errors.
 const std::set<std::string> kNeedsCpuKernel = {"aten::addr_",
                                                "aten::mode",
                                                "aten::conj_physical_",
@@ -49,7 +49,7 @@ struct Kernel : c10::OperatorKernel {
   const Op& op;
 };
 
-// For ops from outside ATen. They may be redefined at any time, so nothing is kept of them.
+// For ops from outside ATen. They may be redefined at any time, so their `Op` is not cached.
 void fallback(const c10::OperatorHandle& handle, c10::Stack* stack) {
   dispatch(Op(handle), *stack);
 }
@@ -70,7 +70,7 @@ void refuse_stale_device(const c10::OperatorHandle&, c10::Stack*) {
 
 using Overloads = std::map<std::string, std::vector<c10::OperatorHandle>>;
 
-// An entry's ops are those that it names, and their in-place and `out=` forms.
+// A lowering covers the overloads that it names, and their in-place and `out=` forms.
 std::map<std::string, const ops::Lowering*> find_lowerings(Overloads& overloads) {
   std::map<std::string, const ops::Lowering*> found;
   for (const ops::Lowering& lowering : ops::Table::all()) {
@@ -117,8 +117,7 @@ void register_ops() {
     if (op && name.name.starts_with("aten::")) overloads[name.name].push_back(*op);
   }
   const auto lowerings = find_lowerings(overloads);
-  // The fallback is not enough: many ops with a CPU kernel also have a generic one that outranks
-  // it.
+  // Register each op, since many also have a composite kernel that would outrank a boxed fallback.
   for (const auto& [base, handles] : overloads) {
     for (const c10::OperatorHandle& handle : handles) {
       const auto lowering = lowerings.find(c10::toString(handle.operator_name()));

@@ -10,7 +10,7 @@ class Library;
 namespace tarry::aten {
 
 void register_ops();
-// Those that have a lowering.
+// The ops that have a lowering.
 const std::vector<const Op*>& lowered_ops();
 
 // The ops that only change sizes and strides, or are otherwise not recorded.

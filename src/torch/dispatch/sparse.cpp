@@ -125,7 +125,7 @@ bool picks_rows(const Tensor& sparse, const Tensor& dense) {
          dense.is_floating_point() && sparse.device() == dense.device();
 }
 
-// This and the next are an optimizer's only uses of the whole table, which they must not copy.
+// Optimizers use this op and the next on the whole embedding table, so avoid copying it to the CPU.
 void add_out(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, 4);
   const Tensor self = arguments[0].toTensor(), other = arguments[1].toTensor();

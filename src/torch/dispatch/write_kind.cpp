@@ -16,7 +16,7 @@ bool is_internal(const at::Tensor& tensor) {
   if (first == nullptr) return false;
   if (c10::raw::weak_intrusive_ptr::use_count(first) > 0)
     return first->pyobj_slot()->load_pyobj() == nullptr;
-  // Outside the inference mode, only a kernel can make an alias that autograd does not know of.
+  // Outside inference mode, only a kernel can make an alias that autograd does not track.
   return !tensor.is_view() && !tensor.is_inference();
 }
 

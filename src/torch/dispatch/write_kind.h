@@ -1,8 +1,8 @@
-// Tells the writes that the user has asked for from those that PyTorch makes on its own account.
+// Distinguishes the user's in-place writes from those that PyTorch makes internally.
 //
-// A failed `x += y` must leave `x` as it was. But PyTorch builds many a new result in place, as it
-// pads by filling and copying, and there a failure must not leave a half-made tensor that looks
-// valid. Such a tensor is known by having no Python object yet.
+// A failed `x += y` must leave `x` unchanged. But PyTorch builds many new results in place (padding
+// is a fill and a copy), and there a failure must not leave a partial tensor that looks valid. Such
+// a tensor is recognised by having no Python object yet.
 #pragma once
 
 #include "torch/signature/invocation.h"

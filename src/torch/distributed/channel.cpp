@@ -26,7 +26,7 @@ bool receives(OpType type) { return type == OpType::RECV || type == OpType::RECV
 
 }  // namespace
 
-// One collective on device tensors, from the time it is recorded until Gloo has done with it.
+// One collective on device tensors, from the time it is recorded until Gloo has finished it.
 class Exchange : public std::enable_shared_from_this<Exchange> {
  public:
   Exchange(std::shared_ptr<Channel> channel, OpType type, const Tensors& tensors, size_t outputs,
@@ -63,7 +63,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
       end(error.what());
       throw;
     }
-    // Gloo's waits cannot be interrupted, and some of its work is done only within them.
+    // Wait on a separate thread: Gloo's waits cannot be interrupted, and do some of its work.
     std::thread([self = shared_from_this(), work] { self->await_end(*work); }).detach();
     started_ = true;
     ++stats().collectives;
@@ -82,7 +82,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     }
   }
 
-  // The other ranks have gone on to their next collective, so no later one could be trusted.
+  // Skipping a collective leaves this rank out of step with the others, so it aborts the group.
   void end_unless_started() {
     if (!started_) end("the step that computed its input failed");
   }
@@ -159,7 +159,7 @@ class Half : public runtime::Signature {
     structure = {-static_cast<int64_t>(which), static_cast<int64_t>(outputs),
                  static_cast<int64_t>(inputs)};
     form = WordsHash()(structure);
-    // A program knows no more of it than this, so all of one structure can share a binding.
+    // A program depends only on the structure, so collectives with the same one share a binding.
     id = -(structure[1] << 32 | structure[2] << 2 | -structure[0]);
     work = runtime::kEndlessWork;
   }
@@ -182,8 +182,8 @@ class Half : public runtime::Signature {
   std::shared_ptr<Exchange> exchange_;
 };
 
-// As on a stream, whatever uses the results comes after them, so a plain `wait` need not block.
-// Only a caller that asks how the collective itself is doing has it launched.
+// As on a CUDA stream, later uses of the results are ordered after the collective, so `wait` need
+// not block. Only a send, a timeout or a query of the collective's state forces a launch.
 class RecordedWork : public c10d::Work {
  public:
   RecordedWork(OpType type, Tensors outputs, std::shared_ptr<Exchange> exchange, uint64_t number,
@@ -209,7 +209,7 @@ class RecordedWork : public c10d::Work {
   }
   void blockCurrentStream() override {}
 
-  // After `wait` the answer has to be yes, so the blocking that it put off happens here.
+  // This must return true after `wait`, so it blocks here if `wait` has been called.
   bool isCompleted() override {
     return exchange_->ends_within(waited_ ? kForever : 0ms, "a poll of a collective");
   }
@@ -248,7 +248,7 @@ std::shared_ptr<Channel> Channel::open(c10::intrusive_ptr<c10d::Backend> gloo) {
   auto channel = std::make_shared<Channel>();
   channel->options_ = gloo->getBackendOptions();
   channel->gloo_ = std::move(gloo);
-  // A rank may block on something that we cannot see, while its peers wait for what it recorded.
+  // A watchdog launches pending collectives, as this rank may block elsewhere while peers wait.
   std::thread([weak = std::weak_ptr(channel)] {
     for (; !weak.expired() && !abandoned; std::this_thread::sleep_for(250ms)) {
       runtime::launch_async_calls_if_idle(1s);

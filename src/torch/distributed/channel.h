@@ -1,4 +1,4 @@
-// One Gloo group, as programs use it.
+// Wraps one Gloo group, and records its collectives as asynchronous calls.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>

@@ -1,5 +1,5 @@
-// Checks of a collective's arguments. Gloo makes them at the call, and its group survives them.
-// Left to Gloo when the program runs, the same mistakes would abort the group.
+// Checks a collective's arguments at the call, as Gloo does, so that the group survives a mistake.
+// If Gloo found the same mistake later, when the program runs, the group would be aborted.
 #pragma once
 
 #include "torch/distributed/channel.h"

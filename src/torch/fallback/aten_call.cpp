@@ -21,7 +21,7 @@ namespace {
 
 // Up to here, running an op once more on zeros costs about as much as a cut and a compile.
 constexpr int64_t kMostDryRunElements = 1 << 18;
-// What is known of an ATen call's cost is its operands' size; assume a good deal for each element.
+// A fallback's cost is unknown, so estimate it generously from the size of its operands.
 constexpr int64_t kWorkPerElement = 100;
 
 OperandType type_of(const at::Tensor& tensor) {
@@ -91,7 +91,7 @@ class AtenCall : public OpSignature {
     }
   }
 
-  // Notes what a run did to `hosts` and returned. False if that cannot be promised again.
+  // Records the result shapes of one run. Returns false if later runs cannot be deferred.
   bool learn(std::span<const at::Tensor> hosts, const c10::Stack& results) {
     for (int i = 0; i < argument_operands; ++i) {
       if (hosts[i].is_conj() != models_[i].is_conj()) return false;
@@ -164,7 +164,7 @@ class AtenCall : public OpSignature {
   std::vector<at::Tensor> models_;
 };
 
-// Follows a kernel that has resized an argument, moved its storage, or made it a conjugate view.
+// Updates `tensor` after a kernel has resized `host`, moved its storage, or set its conjugate bit.
 void write_back(const at::Tensor& tensor, const at::Tensor& host) {
   const auto address = [&] {
     runtime::Buffer& buffer = buffer_of(tensor.storage());
@@ -211,7 +211,7 @@ SignaturePtr infer_shapes(const Op& op, const Invocation& invocation, Arguments 
     elements += std::max(tensor->numel(), extent_of(type_of(*tensor)));
     (c10::isIntegralType(tensor->scalar_type(), false) ? indices : reals) = true;
   }
-  // Kernels trust some of their indices, such as pivots, to be in range, and zero may not be.
+  // Zeros may be invalid as indices, such as pivots, and some kernels do not check them.
   if (elements > kMostDryRunElements || (reals && indices && elements > 0)) return nullptr;
   const PlainDispatch plain;
   std::vector<at::Tensor> hosts;

@@ -1,4 +1,4 @@
-// Runs a lowered op by PyTorch's CPU kernel after all, for the `check` mode to compare with.
+// Runs a lowered op with PyTorch's CPU kernel, as the reference for the `check` mode.
 #pragma once
 
 #include "torch/signature/invocation.h"

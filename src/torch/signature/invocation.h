@@ -1,4 +1,4 @@
-// One call of an op, taken apart: the key of its signature, and what varies within that.
+// One call of an op, split into its signature's cache key and its run-time tensors and scalars.
 #pragma once
 
 #include "runtime/trace/trace.h"
@@ -36,7 +36,7 @@ struct Invocation {
   std::vector<const at::Tensor*> tensors;  // the operands: the tensors that are on the device
   Words scalars;
   bool has_host_arrays = false;  // CPU tensors with axes, which no signature describes
-  std::shared_ptr<const std::string> declined;  // why the op's lowering did, if it has
+  std::shared_ptr<const std::string> declined;  // why the lowering declined, if it did
 
  private:
   void add(const c10::IValue& value, bool scalar, bool exact);
@@ -44,7 +44,7 @@ struct Invocation {
   void add_number(const c10::Scalar& number, c10::ScalarType dtype, int64_t flags, bool exact);
 };
 
-// What the two kinds of signature share.
+// The base of `LoweredOp` and `AtenCall`.
 struct OpSignature : runtime::Signature {
   // The arguments and their operands. The operands of new results are added after those.
   OpSignature(const Op& op, const Invocation& invocation);

@@ -24,7 +24,7 @@ struct Op {
   std::vector<int> returned;  // for each return, the parameter that it is, or -1
   int generator = -1;         // the parameter
   bool seeded = false, writes = false, copies = false;
-  // Whether the shapes of its results follow from those of its arguments, so that it can wait.
+  // Whether its result shapes follow from its argument shapes, so that it can run lazily.
   bool deferrable = true;
   const ops::Lowering* lowering = nullptr;
   std::atomic<int64_t>& aten_calls;

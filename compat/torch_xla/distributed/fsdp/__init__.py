@@ -1,4 +1,4 @@
-"""Left out: XlaFullyShardedDataParallel. Its helper for activation checkpointing stands alone."""
+"""Left out: XlaFullyShardedDataParallel. Only its activation checkpointing helper is provided."""
 
 import functools
 

@@ -8,4 +8,4 @@ __getattr__ = refuse_all(SPMD)
 
 
 def get_global_mesh() -> None:
-    """Code that works with or without sharding asks, and there never is one."""
+    """Always None. Code that supports both sharded and unsharded runs calls this."""

@@ -47,7 +47,7 @@ const orc::JITTargetMachineBuilder& target() {
     if (machine->getTargetTriple().isX86() && isa() != Isa::Avx512) {
       machine->setCPU(isa() == Isa::Avx2 ? "x86-64-v3" : "x86-64");
     } else {
-      // A CPU that is newer than LLVM has a generic name, so the features decide.
+      // LLVM gives a generic name to a CPU that it does not know, so pass the features too.
       machine->setCPU(llvm::sys::getHostCPUName().str());
       std::set<std::string> features;
       for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
@@ -94,7 +94,7 @@ const std::string& jit_target() {
   return *name;
 }
 
-// Making one costs as much as compiling a small kernel, and only one thread can use it at a time.
+// Target machines are pooled: each serves one thread, and costs a small kernel's compile to create.
 std::shared_ptr<llvm::TargetMachine> borrow_machine() {
   static auto* const idle = new std::vector<llvm::TargetMachine*>();
   const std::lock_guard lock(mutex_of(Rank::TargetMachines));

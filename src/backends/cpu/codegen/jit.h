@@ -1,14 +1,14 @@
-// The only part that knows LLVM. It selects instructions and allocates registers, and no more.
+// The only interface to LLVM, which does little but instruction selection and register allocation.
 #pragma once
 
 #include "backends/cpu/codegen/kernel.h"
 
 namespace tarry::cpu {
 
-// Names everything besides the source that machine code depends on.
+// Identifies all that machine code depends on besides its source, for use in cache keys.
 const std::string& jit_target();
 enum class Output : uint8_t { Object, Assembly };
-// LLVM's text to machine code. Several threads may call it at once.
+// Compiles textual LLVM IR to machine code. It is thread-safe.
 std::string compile(const std::string& source, Output output);
 // Links an object file, and sets the kernel's function and code.
 void load_object(const std::string& object, Kernel& kernel);

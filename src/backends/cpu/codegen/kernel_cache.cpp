@@ -52,7 +52,7 @@ std::string object_for(const std::string& source, const DiskCache& disk) {
 std::shared_ptr<const Kernel> KernelCache::request(const KernelSpec& spec) {
   const Words key = key_of(spec);
   if (const auto* known = kernels_.find(key)) {
-    // One without code is waiting for it, unless its compilation failed.
+    // A kernel without code is either queued for compilation, or has failed and is requested again.
     const auto is_it = [&](const Request& request) { return request.kernel == *known; };
     if ((*known)->function != nullptr || std::ranges::any_of(requested_, is_it)) return *known;
   }

@@ -7,12 +7,12 @@
 
 namespace tarry::cpu {
 
-// For one thread at a time.
+// It is not thread-safe.
 class KernelCache {
  public:
   // The kernel cannot run before `compile_requested` has returned.
   std::shared_ptr<const Kernel> request(const KernelSpec& spec);
-  // Generates and compiles them on that many threads, and links them.
+  // Generates and compiles the requested kernels in parallel, and links them.
   void compile_requested(int threads);
 
  private:

@@ -6,7 +6,7 @@
 
 namespace tarry::cpu {
 
-// A kernel may run before a check on its inputs, so an output waits for all that may fail earlier.
+// A kernel may be scheduled before the check on its inputs, so outputs wait for all earlier checks.
 EarlyOutputs::EarlyOutputs(const Plan& plan, const ir::Graph& graph) {
   std::unordered_map<int64_t, int> written;
   std::vector<int> checked(graph.size());

@@ -7,7 +7,7 @@ namespace tarry::cpu {
 
 class EarlyOutputs {
  public:
-  // What one run knows of the buffer that was last asked for.
+  // The buffer that a reader last asked for during one run.
   struct Request {
     const runtime::Buffer* buffer = nullptr;
     int64_t slot = -1;
@@ -15,13 +15,13 @@ class EarlyOutputs {
   };
 
   EarlyOutputs(const Plan& plan, const ir::Graph& graph);
-  // For after `steps` steps that met no failure.
+  // Delivers the wanted buffer if it is final. Call it after `steps` steps have run without error.
   void serve(Request& request, int steps, const runtime::Execution& execution) const;
 
  private:
   static constexpr int kNever = INT32_MAX;
 
-  std::vector<std::pair<int64_t, int>> due_;  // each output's slot, and the steps that it takes
+  std::vector<std::pair<int64_t, int>> due_;  // each output's slot, and when it is final
 };
 
 }  // namespace tarry::cpu

@@ -42,7 +42,7 @@ class CpuExecutable : public runtime::Executable {
 
  private:
   struct LifetimeEdge {
-    int time;  // twice the step, and one more at the end of a lifetime
+    int time;  // 2 * step at the start of a lifetime, and 2 * step + 1 at its end
     int storage;
   };
 
@@ -87,7 +87,7 @@ class CpuBinding : public runtime::Binding {
       }
     };
 
-    // The buffers come first, because the arena takes whatever large block is left.
+    // Allocate the buffers first, because the arena may take any cached block that is large enough.
     for (const Storage& storage : plan.storages) {
       if (storage.slot == ir::kScratchBuffer) continue;
       runtime::Buffer& buffer = execution.buffer(storage.slot);
@@ -95,7 +95,7 @@ class CpuBinding : public runtime::Binding {
         buffer.allocation =
             std::make_unique<Allocation>(allocate(buffer.bytes, Allocator::Fit::Tight));
     }
-    // It holds the temporaries, the steps' scratch memory, and the table of all addresses.
+    // The arena holds the temporaries, the steps' scratch memory, and the table of addresses.
     const int64_t table = arena_bytes + round_up(scratch_bytes, 64);
     const Block arena = allocate(table + 8 * std::ssize(plan.storages), Allocator::Fit::Loose);
     const std::span storages(reinterpret_cast<char**>(arena.data() + table), plan.storages.size());
@@ -131,9 +131,9 @@ class CpuBinding : public runtime::Binding {
   int threads = 1;
 
  private:
-  // A kernel may hold results of skipped ops and of sound ones at once. It is safe on any data, so
-  // it runs, and the buffers that it should not have changed are put back. Their copies are not
-  // device memory, whose limit must not stop a program half way.
+  // A fused kernel may mix skipped ops with valid ones. Kernels are safe on any data, so run it,
+  // and restore the buffers that the skipped ops wrote. The backups are not device memory, so that
+  // the memory limit cannot stop a program half way.
   void run_after_failure(const Step& step, const Context& context) const {
     std::vector<std::pair<char*, std::vector<char>>> saved;
     for (ir::NodeId update : step.updates) {

@@ -14,7 +14,7 @@ constexpr size_t kMostCopies = 64;  // of one buffer, which may hold many layers
 
 struct Copies;
 
-// Buffers are dropped on any thread.
+// It needs a lock, because any thread may free a buffer.
 struct Registry {
   std::mutex& mutex = mutex_of(Rank::PackedWeights);
   std::unordered_set<Copies*> all;

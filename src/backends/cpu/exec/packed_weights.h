@@ -1,4 +1,4 @@
-// Rearranged copies of weights, kept with their buffer until it is written or dropped.
+// Caches packed copies of weights with their buffer, until the buffer is written or freed.
 #pragma once
 
 #include <functional>
@@ -7,12 +7,12 @@
 
 namespace tarry::cpu {
 
-// The copy that `key` names, made by `pack` if need be. Null the first time that it is asked for,
-// as weights in training are seen only once, and when there is no room.
+// Returns the copy for `key`, calling `pack` if needed. Returns null if there is no room, and on
+// the first request, because weights in training change before they are used again.
 const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t bytes,
                             const std::function<void(float*)>& pack);
 
-// Not while a program runs.
+// Must not be called while a step is running.
 void drop_packed_weights();
 
 }  // namespace tarry::cpu

@@ -1,5 +1,5 @@
-// A compiled program is a list of steps over storages. Steps hold no sizes: each notes where its
-// numbers stand in the program's list, which binding fills in.
+// A compiled program is a list of steps over storages. Steps hold no sizes, only indices into the
+// plan's list of numbers, whose values are filled in when the program is bound.
 #pragma once
 
 #include <string>
@@ -8,8 +8,8 @@
 
 namespace tarry::cpu {
 
-// Two storages are not memory of the program's: the launch's scalars, and the null address, from
-// which element numbers are counted as if they were addresses.
+// Two storages are special. One holds the launch's scalars. The other is based at address 0, so
+// that element indices can be computed in the same way as addresses.
 constexpr int kScalarStorage = 0, kNullStorage = 1;
 
 struct Storage {
@@ -85,22 +85,22 @@ class Step {
   // Whether it counts in `kernels_launched`.
   virtual bool is_kernel() const { return true; }
   virtual bool is_call() const { return false; }
-  // The Check or Call whose verdict it gives, if any.
+  // The Check or Call node whose success or failure this step determines, if any.
   virtual ir::NodeId verdict() const { return ir::kNone; }
-  // Steps that do the same when they run one after another.
+  // The steps that this one combines. Running them in sequence has the same effect.
   virtual std::vector<const Step*> parts() const { return {this}; }
 
-  // For a step that runs another as a part of itself.
+  // Adds the reads, writes and records of `part`, which this step runs as a part of itself.
   void absorb(const Step& part);
 
   std::vector<int> reads, writes;   // storages
-  std::vector<ir::NodeId> updates;  // the versions that it makes
-  std::vector<int> records;         // of the trace: the ops of which it computes a part, in order
+  std::vector<ir::NodeId> updates;  // the buffer versions that it produces
+  std::vector<int> records;         // the trace's ops that it helps to compute, sorted
 };
 
-// Keeps them sorted, and each only once.
+// Inserts `record`, keeping `records` sorted and free of duplicates.
 void add_record(std::vector<int>& records, int record);
-// Whether the two must run in the order in which they stand.
+// Whether the steps have a RAW, WAR or WAW hazard, and so cannot be reordered.
 bool depends(const Step& later, const Step& earlier);
 std::string to_string(std::span<const int64_t> sizes);
 

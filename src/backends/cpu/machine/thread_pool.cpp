@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 // Long enough to bridge the serial steps of a program, and short enough not to starve Python.
 constexpr auto kSpinTime = 200us;
 
-// Spins, and soon lets others have the core in between. False once `kSpinTime` has passed.
+// Spins briefly, and then polls with yields. Returns false once `kSpinTime` has passed.
 template <typename Done>
 bool spin_until(Done done) {
   for (int i = 0; i < 256; ++i) {
@@ -77,8 +77,8 @@ class Pool {
     int64_t end;
   };
 
-  // In a virtual machine Linux takes an idle core for a busy one, and wakes a helper on the
-  // caller's core, where it would wait for milliseconds.
+  // Pins helpers away from the caller's core. In a virtual machine, Linux may mistake idle cores
+  // for busy ones and wake a helper on the caller's core, where it waits for milliseconds.
   void keep_helpers_off(int core) {
     cpu_set_t allowed;
     if (std::exchange(callers_core_, core) == core || core < 0 || core >= CPU_SETSIZE ||
@@ -90,7 +90,7 @@ class Pool {
       pthread_setaffinity_np(helper.native_handle(), sizeof allowed, &allowed);
   }
 
-  // Each thread starts on its own share, so that it meets the same data in kernel after kernel.
+  // Each thread starts on its own share, for cache locality across kernels, and then steals tasks.
   void work(int thread) {
     for (int i = 0; i < threads_; ++i) {
       Share& share = shares_[(thread + i) % threads_];

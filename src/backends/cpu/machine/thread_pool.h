@@ -10,11 +10,11 @@ namespace tarry::cpu {
 // How many threads can really run at once, given this process's affinity and CPU quota.
 int available_cores();
 
-// One core is left to the thread that is recording, for as long as it is not among `waiters`. Null
-// spares none. Tasks stay as they are.
+// While `*waiters` is 0, kernels leave one core free for the recording thread. Null turns this off.
+// The division of work into tasks does not change.
 void spare_a_core(const std::atomic<int>* waiters);
 
-// The compiler has threads of its own, as it works while a program runs.
+// The compiler has its own thread pool, because it works while other programs run.
 enum class Team : uint8_t { Kernels, Compiler };
 
 void run_tasks(Team team, int64_t tasks, int threads, void (*run)(const void*, int64_t, int),
