@@ -5,6 +5,7 @@ or memory. A contender is a generator function: each `yield` ends a turn.
 """
 
 import contextlib
+import json
 import multiprocessing
 import os
 import subprocess
@@ -43,8 +44,9 @@ def _spawning(python: Path | None) -> Iterator[None]:
     """A spawned process gets its parent's interpreter and `sys.path`, unless these are swapped."""
     own_path = sys.path
     if python is not None:
-        listing = subprocess.check_output([python, "-c", "import sys; print(*sys.path, sep=':')"])
-        sys.path = [str(Path(__file__).parents[1]), *listing.decode().strip().split(":")]
+        script = "import json, sys; json.dump(sys.path, sys.stdout)"
+        listing = subprocess.check_output([python, "-c", script])
+        sys.path = [str(Path(__file__).parents[1]), *json.loads(listing)]
         multiprocessing.set_executable(python)
     try:
         yield

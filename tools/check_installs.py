@@ -16,9 +16,9 @@ REPOSITORY = f"git+{ROOT.as_uri()}"
 EXAMPLES = f"tarry[examples] @ {REPOSITORY}"
 
 
-def run(*command: object, cwd: Path | None = None) -> None:
+def run(*command: str | Path, cwd: Path | None = None) -> None:
     print("+", *command, flush=True)
-    subprocess.run([str(word) for word in command], check=True, cwd=cwd)
+    subprocess.run(command, check=True, cwd=cwd)
 
 
 def new_venv(folder: Path, torch: str) -> Path:
@@ -28,7 +28,7 @@ def new_venv(folder: Path, torch: str) -> Path:
     return python
 
 
-def pip(python: Path, *arguments: object) -> None:
+def pip(python: Path, *arguments: str | Path) -> None:
     run(python, "-m", "pip", *arguments, "--quiet", "--disable-pip-version-check")
 
 

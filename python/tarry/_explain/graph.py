@@ -1,5 +1,6 @@
 """Draws a program: a box for each kernel with its ops inside, and arrows where data flows."""
 
+import os
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -116,7 +117,7 @@ def _group(graph: list[Op], kernel: Entry, box: _Box, heat: float) -> list[Marku
         lines[_MOST_LINES - 1 :] = [(f"and {len(lines) - _MOST_LINES + 1} more", None)]
     for number, (name, site) in enumerate(lines, 1):
         top = y + number * _LINE + 4
-        place = (site.library or site).place.rpartition("/")[2] if site else ""
+        place = os.path.basename((site.library or site).place) if site else ""
         parts += [
             tag("rect", x=x + 6, y=top, width=_BOX - 12, height=_LINE - 2, rx=4, class_="op"),
             tag("text", clip(name, 27), x=x + 11, y=top + 13),
