@@ -153,7 +153,8 @@ void Executor::help_or_sleep(Stream& stream, const Buffer* to_read,
   if (closed_) drain(lock);
   if (done()) return;
   ++waiters_;
-  if (can_start(stream) && is_short(stream.next_trace())) {
+  // During a compile, even a short launch might have to wait for the compiler.
+  if (can_start(stream) && !compiling_ && is_short(stream.next_trace())) {
     run_next(lock, stream);
     wake();
   } else {
@@ -166,11 +167,18 @@ void Executor::help_or_sleep(Stream& stream, const Buffer* to_read,
 }
 
 void Executor::release_memory(Lock& lock) {
-  while (busy_) {
-    const auto is_started = [](const Stream& s) { return s.waiting_.size() < s.in_flight(); };
-    wait(lock, std::ranges::find_if(streams_, is_started)->oldest());
+  lock.unlock();
+  for (bool done = false; !done; host().check_interrupts()) {
+    host().unblocked([&] {
+      Lock inner = lock_runtime();
+      ++resuming_;
+      done = progress_.wait_for(inner, 50ms, [&] { return !busy_; });
+      --resuming_;
+      if (done) device_.release_memory();
+      wake();
+    });
   }
-  device_.release_memory();
+  lock.lock();
 }
 
 void Executor::pause(bool paused) {

@@ -66,7 +66,7 @@ class Executor {
   std::list<Stream> streams_;
   bool busy_ = false, compiling_ = false;
   int started_ = 0;   // launches that have begun and are not finished
-  int resuming_ = 0;  // started launches that wait to get the device back; they have priority
+  int resuming_ = 0;  // threads that wait for the device, and come before new launches
   bool has_idle_worker_ = false;
   std::atomic<int> waiters_ = 0;
   std::atomic<uint64_t> wakes_ = 0;
