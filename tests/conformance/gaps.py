@@ -199,7 +199,7 @@ NO_REFERENCE = {
 ATEN_CALLS = [
     AtenCall("nonzero*", "the size of the output depends on values"),
     AtenCall("index.*", "with a mask, the size depends on values", names="__getitem__ index_put"),
-    AtenCall("sort* topk* randperm* *linalg_* _fft_*", "a library kernel is the right tool"),
+    AtenCall("topk* randperm* *linalg_* _fft_*", "a library kernel is the right tool"),
     AtenCall("mm* bmm* addmm*", "float64 is left to BLAS", dtypes="float64"),
     AtenCall(
         "convolution*",

@@ -1,4 +1,5 @@
 // Ops that move elements without computing on them.
+#include "ir/library/sort.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {
@@ -64,10 +65,18 @@ Results triangle(const Args& a) {
   return where(kUpper ? diagonal >= edge : diagonal <= edge, x, 0);
 }
 
+// The other overloads and `argsort` call this one. Eager's kernel is stable even if not asked.
+Results stable_sort(const Args& a) {
+  const Value x = a.tensor(0);
+  const auto [values, indices] = sort(x, a.axis(2, x.rank()), a.flag(3));
+  return {values, indices};
+}
+
 const Table kTable = {
     {"cat", cat, {.layout = Layout::SharedFormat}},
     {"flip", flip, {.layout = Layout::Elementwise}},
     {"roll", roll, kMemoryFormat},
+    {"sort.stable", stable_sort, {.layout = Layout::Elementwise}},
     {"triu", triangle<true>},
     {"tril", triangle<false>},
 };

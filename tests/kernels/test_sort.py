@@ -1,0 +1,74 @@
+"""The sort gives eager's bits, indices and strides, and is never an ATen call."""
+
+import math
+
+import pytest
+import torch
+
+import tarry
+
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+@pytest.fixture(autouse=True)
+def everything_is_lowered():
+    torch.manual_seed(0)
+    tarry.reset_stats()
+    yield
+    assert tarry.stats()["aten_calls"] == {}
+
+
+def with_ties(shape, dtype):
+    special = [0.0, -0.0, 1.0, -1.0]
+    if dtype.is_floating_point:
+        special += [math.nan, -math.nan, math.inf, -math.inf]
+    ties = torch.tensor(special, dtype=torch.float64)[torch.randint(len(special), shape)]
+    x = torch.where(torch.rand(shape) < 0.5, ties, torch.randn(shape, dtype=torch.float64) * 1e3)
+    return (x if dtype.is_floating_point else x.long()).to(dtype)
+
+
+def assert_same_sort(x, dim, descending):
+    got = x.to("xla").sort(dim=dim, descending=descending, stable=True)
+    for actual, expected in zip(
+        got, x.sort(dim=dim, descending=descending, stable=True), strict=True
+    ):
+        assert (actual.shape, actual.stride()) == (expected.shape, expected.stride())
+        assert torch.equal(*(t.cpu().flatten().view(torch.uint8) for t in (actual, expected)))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_and_axis(dtype, descending):
+    x = with_ties((3, 50, 130), dtype).transpose(0, 1)
+    for dim in range(-1, 2):
+        assert_same_sort(x, dim, descending)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (4, 1), (70_001,)])
+def test_degenerate_and_long_rows(shape):
+    assert_same_sort(with_ties(shape, torch.float32), -1, descending=False)
+
+
+def test_argsort_out_and_the_gradient_follow():
+    def results(x):
+        out = torch.empty_like(x), torch.empty_like(x, dtype=torch.long)
+        torch.sort(x, 0, out=out)
+        (x.requires_grad_().sort().values * out[0]).sum().backward()
+        return [t.tolist() for t in (*out, x.argsort(descending=True), x.grad)]
+
+    x = torch.randn(4, 9)
+    assert results(x.to("xla")) == results(x)
+
+
+def test_one_program_serves_all_lengths():
+    for length in (5, 90, 2000):
+        x = torch.randn(7, length)
+        assert torch.equal(x.to("xla").argsort().cpu(), x.argsort(stable=True))
+        if length == 5:
+            compiled = tarry.stats()["programs_compiled"]
+    assert tarry.stats()["programs_compiled"] == compiled
+
+
+def test_it_can_be_shown_as_stablehlo():
+    assert 'sort"' in tarry.stablehlo(torch.ones(3).to("xla").sort().values)
