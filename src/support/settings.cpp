@@ -31,8 +31,9 @@ Settings::Settings()
                     "Time that a plugin gets to create its client before it counts as missing."),
       register_installed_plugins("register_installed_plugins", 1, 0, 1,
                                  "Whether plugins are looked for among packages' entry points."),
-      max_inflight_computations("max_inflight_computations", 4, 1, 1024,
-                                "Programs of one thread that may be unfinished before its launch blocks."),
+      max_inflight_computations(
+          "max_inflight_computations", 4, 1, 1024,
+          "Programs of one thread that may be unfinished before its launch blocks."),
       max_pending_ops("max_pending_ops", 16384, 2, 1 << 24,
                       "Recorded ops at which a trace is cut without a sync."),
       max_pending_bytes("max_pending_bytes", 256 * kMegabyte, 1, kMostBytes,

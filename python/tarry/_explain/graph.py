@@ -89,7 +89,7 @@ def _arrow(start: _Box, end: _Box) -> Markup:
 
 def _group(graph: list[Op], kernel: Entry, box: _Box, heat: float) -> list[Markup]:
     _, x, y, height = box
-    kind = kernel.detail.split()[0]
+    label = "ATen call" if kernel.is_call else kernel.detail.split()[0]
     parts = [
         tag("title", kernel.detail),
         tag(
@@ -99,10 +99,10 @@ def _group(graph: list[Op], kernel: Entry, box: _Box, heat: float) -> list[Marku
             width=_BOX,
             height=height,
             rx=6,
-            class_="call" if kind == "call" else "fused",
+            class_="call" if kernel.is_call else "fused",
         ),
         tag("rect", x=x + 6, y=y + 18, width=(_BOX - 12) * heat, height=2, class_="heat"),
-        tag("text", "ATen call" if kind == "call" else kind, x=x + 8, y=y + 14, class_="faint"),
+        tag("text", label, x=x + 8, y=y + 14, class_="faint"),
         tag(
             "text",
             duration(kernel.seconds / kernel.count),
