@@ -65,14 +65,13 @@ void translate(std::exception_ptr error) {  // NOLINT(performance-unnecessary-va
 }
 
 py::dict read_stats() {
-  Stats& stats = stats();
   py::dict values;
-#define TARRY_READ(name) values[#name] = stats.name.load();
+#define TARRY_READ(name) values[#name] = stats().name.load();
   TARRY_COUNTERS(TARRY_READ)
   TARRY_TIMES(TARRY_READ)
 #undef TARRY_READ
   const auto usage = runtime::device_allocator().usage();
-  values["aten_calls"] = stats.aten_calls();
+  values["aten_calls"] = stats().aten_calls();
   values["bytes_in_use"] = usage.in_use;
   values["peak_bytes"] = usage.peak;
   values["bytes_cached"] = usage.cached;
