@@ -12,7 +12,7 @@ TEST(Sort, TheReferenceIsStableAndTakesNaNAsGreatest) {
   const auto indices = [](bool descending) {
     Program program;
     const Value x = program.input({7}, {2, NAN, 0, -0.0, INFINITY, 2, -1});
-    return program.evaluate(sort(x, 0, descending)[1]);
+    return program.evaluate(sort(kStableSort, x, 0, descending)[1]);
   };
   EXPECT_EQ(indices(false), Values({6, 2, 3, 0, 5, 4, 1}));
   EXPECT_EQ(indices(true), Values({1, 4, 0, 5, 2, 3, 6}));
@@ -31,7 +31,8 @@ void compare_sorts(DType dtype, const Shape& shape, int axis, bool descending) {
                 : random.pick<double>({0, 1, -1, 1.0 * lowest(dtype)});
   }
   Program program;
-  for (const Value& result : sort(program.input(shape, values, dtype), axis, descending))
+  for (const Value& result :
+       sort(kStableSort, program.input(shape, values, dtype), axis, descending))
     program.output(result);
   program.compare(0);
 }

@@ -1,5 +1,6 @@
 """The sort gives eager's bits, indices and strides, and is never an ATen call."""
 
+import itertools
 import math
 
 import pytest
@@ -28,26 +29,28 @@ def with_ties(shape, dtype):
     return (x if dtype.is_floating_point else x.long()).to(dtype)
 
 
-def assert_same_sort(x, dim, descending):
-    got = x.to("xla").sort(dim=dim, descending=descending, stable=True)
-    for actual, expected in zip(
-        got, x.sort(dim=dim, descending=descending, stable=True), strict=True
-    ):
+def assert_same_sort(x, **options):
+    for actual, expected in zip(x.to("xla").sort(**options), x.sort(**options), strict=True):
         assert (actual.shape, actual.stride()) == (expected.shape, expected.stride())
         assert torch.equal(*(t.cpu().flatten().view(torch.uint8) for t in (actual, expected)))
 
 
+@pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
+@pytest.mark.parametrize("stable", [False, True])
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_every_dtype_and_axis(dtype, descending):
+def test_every_dtype_and_axis(dtype, descending, stable):
     x = with_ties((3, 50, 130), dtype).transpose(0, 1)
     for dim in range(-1, 2):
-        assert_same_sort(x, dim, descending)
+        assert_same_sort(x, dim=dim, descending=descending, stable=stable)
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (4, 1), (70_001,)])
-def test_degenerate_and_long_rows(shape):
-    assert_same_sort(with_ties(shape, torch.float32), -1, descending=False)
+@pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int64, torch.float32])
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (4, 1), (32_767,), (32_768,)])
+def test_degenerate_and_long_rows(shape, dtype):
+    for stable, descending in itertools.product([False, True], repeat=2):
+        assert_same_sort(with_ties(shape, dtype), stable=stable, descending=descending)
 
 
 def test_argsort_out_and_the_gradient_follow():
@@ -64,11 +67,13 @@ def test_argsort_out_and_the_gradient_follow():
 def test_one_program_serves_all_lengths():
     for length in (5, 90, 2000):
         x = torch.randn(7, length)
-        assert torch.equal(x.to("xla").argsort().cpu(), x.argsort(stable=True))
+        assert torch.equal(x.to("xla").argsort().cpu(), x.argsort())
         if length == 5:
             compiled = tarry.stats()["programs_compiled"]
     assert tarry.stats()["programs_compiled"] == compiled
 
 
 def test_it_can_be_shown_as_stablehlo():
-    assert 'sort"' in tarry.stablehlo(torch.ones(3).to("xla").sort().values)
+    x = torch.ones(3).to("xla")
+    assert '"stablehlo.sort"' in tarry.stablehlo(x.sort(stable=True).values)
+    assert '"tarry.unstable_sort"' in tarry.stablehlo(x.sort().values)

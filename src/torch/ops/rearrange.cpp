@@ -65,10 +65,15 @@ Results triangle(const Args& a) {
   return where(kUpper ? diagonal >= edge : diagonal <= edge, x, 0);
 }
 
-// The other overloads and `argsort` call this one. Eager's kernel is stable even if not asked.
-Results stable_sort(const Args& a) {
+// The other overloads and `argsort` call this one.
+Results sort_along(const Args& a) {
   const Value x = a.tensor(0);
-  const auto [values, indices] = sort(x, a.axis(2, x.rank()), a.flag(3));
+  const bool descending = a.flag(3);
+  // Eager sorts a long vector of integers by radix, which is stable even if that is not asked for.
+  const bool stable = (a.has(1) && a.flag(1)) ||
+                      (x.rank() == 1 && is_integer(x.dtype) && !descending && x.size(0) >= 32768);
+  const auto [values, indices] =
+      sort(stable ? kStableSort : kUnstableSort, x, a.axis(2, x.rank()), descending);
   return {values, indices};
 }
 
@@ -76,7 +81,7 @@ const Table kTable = {
     {"cat", cat, {.layout = Layout::SharedFormat}},
     {"flip", flip, {.layout = Layout::Elementwise}},
     {"roll", roll, kMemoryFormat},
-    {"sort.stable", stable_sort, {.layout = Layout::Elementwise}},
+    {"sort.stable", sort_along, {.layout = Layout::Elementwise}},
     {"triu", triangle<true>},
     {"tril", triangle<false>},
 };

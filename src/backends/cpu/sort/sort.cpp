@@ -1,5 +1,5 @@
-// A stable sort of each row. Elements become unsigned keys that have the wanted order, and those
-// are sorted by insertion if the row is short, and otherwise by radix, lowest byte first.
+// Sorts each row. Elements become unsigned keys that have the wanted order. A stable sort goes by
+// insertion if the row is short, and otherwise by radix, lowest byte first.
 #include "ir/library/sort.h"
 
 #include <atomic>
@@ -31,14 +31,14 @@ Key key_of(Wide x) {
 
 // How a matrix is divided between threads, and the scratch memory that this takes.
 struct Partition {
-  Partition(const int64_t* sizes, ir::DType dtype, int threads)
+  Partition(const int64_t* sizes, ir::DType dtype, bool stable, int threads)
       : rows(sizes[0]),
         length(sizes[1]),
         wide(ir::size_of(dtype) == 8 || length > UINT32_MAX),
         tasks(std::clamp<int64_t>(rows * length / kLeastTask, 1, threads)) {
-    // With few rows and long ones, the threads work on one row at a time.
+    // With few rows and long ones, the threads share the radix sort of one row at a time.
     const int64_t within = std::min<int64_t>(length / (4 * kLeastTask), threads);
-    if (within > rows) chunks = within;
+    if (stable && within > rows) chunks = within;
     tasks = chunks > 1 ? 1 : std::min(tasks, rows);
   }
 
@@ -55,9 +55,10 @@ struct Partition {
 template <typename Element, typename Key>
 class RowSorter {
  public:
-  RowSorter(const Partition& partition, bool descending, char* scratch)
+  RowSorter(const Partition& partition, bool stable, bool descending, char* scratch)
       : length_(partition.length),
         chunks_(partition.chunks),
+        stable_(stable),
         flip_(descending ? ~Key{0} : 0),
         counts_(reinterpret_cast<Histogram*>(scratch)),
         items_(reinterpret_cast<Item*>(counts_ + chunks_)),
@@ -79,7 +80,9 @@ class RowSorter {
       }
       varying |= differences;
     });
-    if (length_ <= kLongestInsertion) {
+    if (!stable_) {
+      std::sort(items_, items_ + length_, [](Item a, Item b) { return a.key < b.key; });
+    } else if (length_ <= kLongestInsertion) {
       insertion_sort();
     } else {
       for (int shift = 0; shift < 8 * int{sizeof(Key)}; shift += 8) {
@@ -138,6 +141,7 @@ class RowSorter {
   }
 
   int64_t length_, chunks_;
+  bool stable_;
   Key flip_;
   Histogram* counts_;
   Item *items_, *spare_;
@@ -147,18 +151,19 @@ class SortStep : public Step {
  public:
   explicit SortStep(const LibraryCall& call)
       : dtype_(call.inputs[0].dtype),
+        stable_(call.node.op == ir::kStableSort),
         descending_(call.node.as<ir::SortAttrs>().descending),
         input_(call.rows_of(call.inputs[0])),
         values_(call.rows_of(call.results[0])),
         indices_(call.rows_of(call.results[1])) {}
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    const Partition partition(input_.sizes(numbers), dtype_, threads);
+    const Partition partition(input_.sizes(numbers), dtype_, stable_, threads);
     return partition.tasks * partition.task_bytes();
   }
 
   void run(const Context& context) const override {
-    const Partition partition(input_.sizes(context.numbers), dtype_, context.threads);
+    const Partition partition(input_.sizes(context.numbers), dtype_, stable_, context.threads);
     ir::with_element(dtype_, [&]<typename Element>(Element) {
       partition.wide ? sort_rows<Element, uint64_t>(context, partition)
                      : sort_rows<Element, uint32_t>(context, partition);
@@ -177,7 +182,7 @@ class SortStep : public Step {
     auto* values = reinterpret_cast<Bits*>(values_.view(context).data);
     auto* indices = reinterpret_cast<int64_t*>(indices_.view(context).data);
     parallel_for(partition.tasks, context.threads, [&](int64_t task, int) {
-      RowSorter<Element, Key> sorter(partition, descending_,
+      RowSorter<Element, Key> sorter(partition, stable_, descending_,
                                      context.scratch + task * partition.task_bytes());
       const Range rows = share_of(partition.rows, partition.tasks, task);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -188,11 +193,12 @@ class SortStep : public Step {
   }
 
   ir::DType dtype_;
-  bool descending_;
+  bool stable_, descending_;
   Array input_, values_, indices_;
 };
 
-const LibraryTable kTable = {{ir::kSort, make_step<SortStep>, is_row_major}};
+const LibraryTable kTable = {{ir::kStableSort, make_step<SortStep>, is_row_major},
+                             {ir::kUnstableSort, make_step<SortStep>, is_row_major}};
 
 }  // namespace
 }  // namespace tarry::cpu
