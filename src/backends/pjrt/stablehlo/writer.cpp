@@ -255,16 +255,19 @@ Tensor pointwise(const std::string& name, std::vector<Tensor> operands) {
   return operands.back().writer->op(name, operands, operands.back().dtype, dims);
 }
 
+std::string comparison(const std::string& direction, DType dtype) {
+  // The type is optional, but without it XLA compares constants as if they had no sign.
+  const std::string type = ir::is_float(dtype)      ? "FLOAT"
+                           : ir::is_unsigned(dtype) ? "UNSIGNED"
+                                                    : "SIGNED";
+  return "comparison_direction = #stablehlo<comparison_direction " + direction +
+         ">, compare_type = #stablehlo<comparison_type " + type + ">";
+}
+
 Tensor compare(const std::string& direction, const Tensor& a, const Tensor& b) {
   std::vector operands = {a, b};
   const Dims dims = broadcast(operands);
-  // It is optional, but without it XLA compares constants as if they had no sign.
-  const std::string type = ir::is_float(a.dtype)      ? "FLOAT"
-                           : ir::is_unsigned(a.dtype) ? "UNSIGNED"
-                                                      : "SIGNED";
-  return a.writer->op("compare", operands, DType::Bool, dims,
-                      "comparison_direction = #stablehlo<comparison_direction " + direction +
-                          ">, compare_type = #stablehlo<comparison_type " + type + ">");
+  return a.writer->op("compare", operands, DType::Bool, dims, comparison(direction, a.dtype));
 }
 
 std::string op_of(Combine combine, DType dtype) {

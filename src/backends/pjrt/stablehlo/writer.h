@@ -90,6 +90,8 @@ inline Tensor widen(const Tensor& x) { return convert(x, ir::math_type(x.dtype))
 
 // Operands broadcast as in `expand`.
 Tensor pointwise(const std::string& name, std::vector<Tensor> operands);
+// The attributes of a comparison, whose direction is such as "LT".
+std::string comparison(const std::string& direction, DType dtype);
 Tensor compare(const std::string& direction, const Tensor& a, const Tensor& b);
 inline Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b) {
   return pointwise("select", {condition, a, b});
