@@ -34,7 +34,7 @@ def test_an_out_that_outgrows_its_old_contents(device, cut, op):
 
 @pytest.mark.parametrize(
     "op",
-    [lambda x: x * 3, lambda x: x.topk(10).values, lambda x: x.nonzero(), lambda x: x.cpu()],
+    [lambda x: x * 3, lambda x: x.topk(len(x)).values, lambda x: x.nonzero(), lambda x: x.cpu()],
     ids=["lowered", "call", "call that runs at once", "read"],
 )
 def test_a_signal_handler_works_while_an_op_waits(op):
