@@ -9,13 +9,15 @@ BIN := $(CURDIR)/.venv/bin
 # Where Python may not write bytecode itself, importing transformers would take 20 s each time.
 INSTALL := "$(BIN)/uv" pip install --python "$(BIN)/python" --compile-bytecode \
     "torch==$(TORCH).*" -r pyproject.toml
+# Two workers share the cores, so OpenMP's idle threads must not spin.
+PYTEST := OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile
 CXX_FILES = $(shell find $(wildcard src tests benchmarks) -name '*.cpp' -o -name '*.h')
 
 ifdef CONDA_PREFIX
 export CMAKE_PREFIX_PATH ?= $(CONDA_PREFIX)
 endif
 
-.PHONY: help demo test lint format docs build wheel installs bench cliffs conformance \
+.PHONY: help demo test check lint format docs build wheel installs bench cliffs conformance \
     fuzz plugin-test sanitize soak upstream venv clean
 .NOTPARALLEL:
 
@@ -29,7 +31,12 @@ test: build ## run the C++ and Python tests
 	tools/toolchain.sh --browser >/dev/null
 	build/tarry_tests --gtest_brief=1
 	tools/sanitize.sh engine
-	"$(BIN)/python" -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+check: build ## run the tests that matter most, in a few minutes
+	build/tarry_tests --gtest_brief=1
+	$(PYTEST) tests/faults tests/kernels tests/runtime tests/properties/test_failures.py \
+	    --ignore tests/faults/test_processes.py $(ARGS)
 
 lint: build/build.ninja ## check format, types and common mistakes
 	"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)

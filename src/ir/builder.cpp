@@ -91,7 +91,8 @@ Value Builder::read(const Place& place) {
 }
 
 void Builder::write(const Place& place, Value value) {
-  value = expand(cast(value, place.dtype), place.shape());
+  if (value.dtype != place.dtype) value = cast(value, place.dtype);
+  value = expand(std::move(value), place.shape());
   if (numel(place.shape()) == 0) return;
   Contents& contents = contents_.at(place.node);
   if (!contents.dirty && same_elements(value, {contents.version, place.dtype, place.window}))

@@ -27,7 +27,7 @@ int expression_size(const std::vector<Value>& inputs) {
 // Computes only along the axes on which some input varies, and broadcasts along the others.
 Value add_elementwise(Op op, DType type, std::vector<Value> inputs) {
   Shape shape;
-  for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape());
+  for (const Value& input : inputs) shape = broadcast_shapes(std::move(shape), input.shape());
   if (numel(shape) == 0) return full(shape, constant(0, type));
   if (std::ranges::all_of(inputs, [](const Value& x) { return node_of(x).uniform; })) {
     for (Value& input : inputs) input.window = {};
@@ -35,7 +35,7 @@ Value add_elementwise(Op op, DType type, std::vector<Value> inputs) {
     return full(shape,
                 add({.op = op, .dtype = type, .inputs = std::move(inputs), .uniform = uniform}));
   }
-  for (Value& input : inputs) input = expand(input, shape);
+  for (Value& input : inputs) input = expand(std::move(input), shape);
   Shape varying = shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (std::ranges::all_of(inputs, [&](const Value& x) { return x.window.strides[axis] == 0; })) {
@@ -43,8 +43,9 @@ Value add_elementwise(Op op, DType type, std::vector<Value> inputs) {
     }
   }
   for (Value& input : inputs) input.window.sizes = varying;
-  return expand(add({.op = op, .dtype = type, .shape = varying, .inputs = std::move(inputs)}),
-                shape);
+  return expand(
+      add({.op = op, .dtype = type, .shape = std::move(varying), .inputs = std::move(inputs)}),
+      shape);
 }
 
 }  // namespace
@@ -103,9 +104,8 @@ Value move_axis(const Value& x, int from, int to) {
   return permute(x, order);
 }
 
-Value expand_after(const Value& source, int count, const Shape& shape) {
-  Value result = source;
-  Window& window = result.window;
+Value expand_after(Value source, int count, const Shape& shape) {
+  Window& window = source.window;
   const int missing = static_cast<int>(shape.size()) - (source.rank() - count);
   require(missing >= 0);
   window.sizes.insert(window.sizes.begin() + count, missing, 1);
@@ -115,10 +115,10 @@ Value expand_after(const Value& source, int count, const Shape& shape) {
     require(size == 1 || size == shape[axis]);
     size = shape[axis];
   }
-  return result;
+  return source;
 }
 
-Value expand(const Value& x, const Shape& shape) { return expand_after(x, 0, shape); }
+Value expand(Value x, const Shape& shape) { return expand_after(std::move(x), 0, shape); }
 
 Value slice(const Value& x, int axis, Int start, Int length, Int step) {
   Window window = x.window;
@@ -151,16 +151,15 @@ Value reshape(const Value& x, const Shape& shape) {
   return with_window(copy(x), std::move(window));
 }
 
-Shape broadcast_shapes(const Shape& a, const Shape& b) {
+Shape broadcast_shapes(Shape a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(b, a);
-  Shape shape = a;
   for (size_t axis = 0; axis < b.size(); ++axis) {
-    Int& size = shape[a.size() - b.size() + axis];
+    Int& size = a[a.size() - b.size() + axis];
     if (b[axis] == 1) continue;
     require(size == 1 || size == b[axis]);
     size = b[axis];
   }
-  return shape;
+  return a;
 }
 
 Value elementwise(Op op, std::initializer_list<Term> terms) {
@@ -169,6 +168,7 @@ Value elementwise(Op op, std::initializer_list<Term> terms) {
   ensure(first != terms.end(), "an operation on numbers alone has no dtype");
   const DType type = first->value.dtype;
   std::vector<Value> inputs;
+  inputs.reserve(terms.size());
   for (const Term& term : terms) {
     inputs.push_back(term.value ? term.value : constant(term.number, type));
     ensure(inputs.back().dtype == (&term < typed ? DType::Bool : type), "operands differ in dtype");

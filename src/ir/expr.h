@@ -25,13 +25,13 @@ Value iota(const Shape& shape, int axis, Int start = 0, Int step = 1);
 Value permute(const Value& x, const Axes& order);
 Value transpose(const Value& x, int a, int b);
 Value move_axis(const Value& x, int from, int to);
-Value expand(const Value& x, const Shape& shape);
+Value expand(Value x, const Shape& shape);
 inline Value full(const Shape& shape, const Value& scalar) { return expand(scalar, shape); }
 Value slice(const Value& x, int axis, Int start, Int length, Int step = 1);
 Value unsqueeze(const Value& x, int axis);
 Value squeeze(const Value& x, int axis);
 Value reshape(const Value& x, const Shape& shape);
-Shape broadcast_shapes(const Shape& a, const Shape& b);
+Shape broadcast_shapes(Shape a, const Shape& b);
 
 // A value, or a number that takes the dtype of the value beside it.
 struct Term {
@@ -100,7 +100,7 @@ inline Value amin(const Value& x, const Axes& axes) { return reduce(Combine::Min
 // `indices` pick along the leading axes of `source`, and broadcast against its other axes.
 Value gather(const Value& source, const std::vector<Value>& indices);
 // Keeps the first `count` axes of `source`, and expands the others to `shape`.
-Value expand_after(const Value& source, int count, const Shape& shape);
+Value expand_after(Value source, int count, const Shape& shape);
 // Gives `x`, and fails the op if `bad` holds anywhere. The error shows an element of `x` where it
 // does. The op's other nodes may run all the same, so they must be safe on any data.
 Value checked(const Value& x, const Value& bad, CheckInfo info, Int bound = 0);

@@ -31,36 +31,34 @@ int64_t arithmetic(Code code, int64_t a, int64_t b) {
 Tape::Recording::Recording(Tape& tape) {
   ensure(recording == nullptr, "tapes do not nest");
   recording = &tape;
-  tape.table_.assign(1024, 0);
 }
 
 Tape::Recording::~Recording() {
-  recording->table_ = std::vector<uint32_t>();
-  recording->same_as_ = std::vector<uint32_t>();
+  recording->links_ = decltype(links_)();
+  recording->constants_ = decltype(constants_)();
   recording->entries_.shrink_to_fit();
   recording = nullptr;
 }
 
-uint32_t& Tape::bucket(Entry entry) {
-  const uint64_t key = (uint64_t{entry.a} << 32 | entry.b) * 31 + static_cast<uint64_t>(entry.code);
-  for (size_t i = (key * 0x9e3779b97f4a7c15) >> 32;; ++i) {
-    uint32_t& slot = table_[i & (table_.size() - 1)];
-    if (slot == 0 || entries_[slot] == entry) return slot;
-  }
+uint32_t Tape::append(Entry entry, uint32_t previous) {
+  const auto id = static_cast<uint32_t>(entries_.size());
+  entries_.push_back(entry);
+  links_.push_back({.same_as = id, .previous = previous});
+  return id;
 }
 
-uint32_t Tape::append(Entry entry) {
-  if (2 * entries_.size() > table_.size()) {
-    table_.assign(4 * table_.size(), 0);
-    for (uint32_t id = 1; id < entries_.size(); ++id) bucket(entries_[id]) = id;
+// An equal entry is among the users of the newer operand. Those are few and recent, whereas a hash
+// table of a long tape would miss the cache each time. Overlooking one only makes the tape longer.
+uint32_t Tape::find_or_append(Code code, Int a, Int b) {
+  constexpr int kLongestSearch = 128;
+  const Entry entry{code, place(a), place(b)};
+  const uint32_t newer = std::max(a.id_, b.id_);
+  uint32_t user = links_[newer].last_user;
+  for (int i = 0; i < kLongestSearch && user != 0; ++i, user = links_[user].previous) {
+    if (entries_[user] == entry) return user;
   }
-  uint32_t& slot = bucket(entry);
-  if (slot == 0) {
-    slot = entries_.size();
-    entries_.push_back(entry);
-    same_as_.push_back(slot);
-  }
-  return slot;
+  user = append(entry, links_[newer].last_user);
+  return links_[newer].last_user = user;
 }
 
 Int Tape::input(size_t position, int64_t value) {
@@ -68,14 +66,20 @@ Int Tape::input(size_t position, int64_t value) {
 }
 
 Int Tape::representative(Int x) {
-  while (same_as_[x.id_] != x.id_) x.id_ = same_as_[x.id_] = same_as_[same_as_[x.id_]];
+  while (links_[x.id_].same_as != x.id_) {
+    uint32_t& next = links_[x.id_].same_as;
+    x.id_ = next = links_[next].same_as;
+  }
   return x;
 }
 
 uint32_t Tape::place(Int x) {
   if (x.id_ != 0) return x.id_;
   const auto bits = static_cast<uint64_t>(x.value_);
-  return append({Code::Constant, static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)});
+  uint32_t& id = constants_[x.value_];
+  if (id == 0)
+    id = append({Code::Constant, static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)});
+  return id;
 }
 
 Int Tape::compute(Code code, Int a, Int b) {
@@ -96,7 +100,7 @@ Int Tape::compute(Code code, Int a, Int b) {
     if (code == Code::Mul || code == Code::Div) return a;
     if (code == Code::Mod) return 0;
   }
-  return {value, recording->append({code, recording->place(a), recording->place(b)})};
+  return {value, recording->find_or_append(code, a, b)};
 }
 
 bool Tape::equal(Int a, Int b) {
@@ -106,8 +110,8 @@ bool Tape::equal(Int a, Int b) {
   b = recording->representative(b);
   if (a.id_ == b.id_) return answer;
   if (a.id_ < b.id_) std::swap(a, b);
-  recording->append({answer ? Code::Equal : Code::Unequal, a.id_, recording->place(b)});
-  if (answer) recording->same_as_[a.id_] = b.id_;
+  recording->find_or_append(answer ? Code::Equal : Code::Unequal, a, b);
+  if (answer) recording->links_[a.id_].same_as = b.id_;
   return answer;
 }
 
@@ -117,8 +121,7 @@ bool Tape::less(Int a, Int b) {
   a = recording->representative(a);
   b = recording->representative(b);
   if (a.id_ == b.id_) return answer;
-  recording->append(
-      {answer ? Code::Less : Code::NotLess, recording->place(a), recording->place(b)});
+  recording->find_or_append(answer ? Code::Less : Code::NotLess, a, b);
   return answer;
 }
 

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 namespace tarry::ir {
@@ -91,15 +92,22 @@ class Tape {
     bool operator==(const Entry&) const = default;
   };
 
+  // What is known of an entry while recording.
+  struct Links {
+    uint32_t same_as;        // an earlier entry that a guard has shown to be equal, or itself
+    uint32_t last_user = 0;  // the latest entry of which this is the newer operand
+    uint32_t previous = 0;   // the user of that operand before this one
+  };
+
   Int representative(Int x);
   uint32_t place(Int x);
-  uint32_t append(Entry entry);
-  uint32_t& bucket(Entry entry);
+  uint32_t append(Entry entry, uint32_t previous = 0);
+  uint32_t find_or_append(Code code, Int a, Int b);
 
   std::vector<Entry> entries_ = {{Code::Constant, 0, 0}};
-  // These exist only while recording. One is a hash table of the entries. The other maps each entry
-  // to an earlier one that a guard has shown to be equal to it.
-  std::vector<uint32_t> table_, same_as_ = {0};
+  // These exist only while recording.
+  std::vector<Links> links_ = {{0}};
+  std::unordered_map<int64_t, uint32_t> constants_;
 };
 
 }  // namespace tarry::ir

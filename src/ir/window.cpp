@@ -75,16 +75,25 @@ Window permuted(const Window& window, const Axes& order) {
 
 Axes stride_order(const Window& window) {
   Axes order = all_axes(window.rank());
-  std::ranges::stable_sort(order, [&](int a, int b) {
+  const auto comes_before = [&](int a, int b) {
     const Int x = window.strides[a], y = window.strides[b];
     return y != 0 && (x == 0 || x > y);
-  });
+  };
+  // An insertion sort, as `stable_sort` would allocate.
+  for (auto axis = order.begin(); axis != order.end(); ++axis)
+    std::rotate(std::upper_bound(order.begin(), axis, *axis, comes_before), axis, axis + 1);
   return order;
 }
 
 bool is_dense(const Window& window) {
-  const Window flat = coalesced(permuted(window, stride_order(window)));
-  return flat.rank() == 0 || (flat.rank() == 1 && flat.strides[0] == 1);
+  const Axes order = stride_order(window);
+  Int stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (window.sizes[*axis] == 1) continue;
+    if (window.strides[*axis] != stride) return false;
+    stride *= window.sizes[*axis];
+  }
+  return true;
 }
 
 Int end_of(const Window& window) {

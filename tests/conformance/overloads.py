@@ -68,6 +68,8 @@ def _choices(overload, argument, dtype):
         return [dtype]
     if name == "rounding_mode":
         return ["floor", "trunc"]
+    if name == "stable":
+        return [True, False]
     if name == "dim":
         return [[1]] if "List" in kind else [1]
     if name == "indices" and kind == "List[Optional[Tensor]]":

@@ -63,9 +63,9 @@ def module(arguments):
 
 
 JOBS = {  # the longest first
-    "the conformance slice": (
+    "the lowered overloads": (
         module,
-        "tests.conformance --slice --samples 1 --cap-gaps --workers 2"
+        "tests.conformance --suites lowered --slice --samples 1 --cap-gaps --workers 1"
         " --failures build/plugin-failures.txt",
     ),
     "resnet18_train": (train, "resnet18_train"),

@@ -63,6 +63,8 @@ ir::Graph lower(const Trace& trace, const Conditions& conditions, ir::Tape& tape
     buffers.push_back(builder.declare_buffer(index, reader.next()));
     if (!slots[i].written()) builder.freeze(buffers.back());
   }
+  const std::vector<bool> repeated = trace.repeated_windows();
+  std::vector<ir::Window> last_window(slots.size());
   std::map<int, int> numbered = {{Conditions::kNever, 0}};  // as the graph numbers them
   const auto set_condition = [&](int64_t slot, int condition) {
     const auto [known, is_new] = numbered.try_emplace(condition);
@@ -88,10 +90,13 @@ ir::Graph lower(const Trace& trace, const Conditions& conditions, ir::Tape& tape
       if (first_write.back() && slots[used[i].slot].output())
         set_condition(used[i].slot, conditions.of_write(index, i));
       if (!signature.lowered) continue;
-      ir::Shape sizes = reader.next(type.sizes.size());
-      ir::Shape strides = reader.next(type.sizes.size());
-      places.push_back({touched.back(), type.dtype,
-                        ir::make_window(std::move(sizes), std::move(strides), reader.next())});
+      ir::Window& window = last_window[used[i].slot];
+      if (!repeated[records[index].first_operand + i]) {
+        ir::Shape sizes = reader.next(type.sizes.size());
+        ir::Shape strides = reader.next(type.sizes.size());
+        window = ir::make_window(std::move(sizes), std::move(strides), reader.next());
+      }
+      places.push_back({touched.back(), type.dtype, window});
     }
     if (signature.lowered) {
       signature.lower(places, reader.next(signature.numbers.size()), records[index].first_scalar);

@@ -1,5 +1,7 @@
 #include "runtime/trace/trace.h"
 
+#include <utility>
+
 namespace tarry::runtime {
 namespace {
 
@@ -38,6 +40,23 @@ std::vector<Buffer*> Trace::buffers() const {
   return all;
 }
 
+std::vector<bool> Trace::repeated_windows() const {
+  std::vector<bool> repeated(operands.size());
+  std::vector<const OperandType*> last_whole(slots.size());
+  for (const Record& record : records) {
+    const Signature& signature = *record.signature;
+    for (size_t i = 0; signature.lowered && i < signature.operands.size(); ++i) {
+      const OperandType& type = signature.operands[i];
+      const auto [slot, offset] = operands[record.first_operand + i];
+      const bool whole = offset == 0 && type.bytes == slots[slot].buffer->bytes;
+      const OperandType* last = std::exchange(last_whole[slot], whole ? &type : nullptr);
+      repeated[record.first_operand + i] =
+          whole && last != nullptr && last->sizes == type.sizes && last->strides == type.strides;
+    }
+  }
+  return repeated;
+}
+
 void Trace::clear() {
   records.clear();
   operands.clear();
@@ -61,6 +80,7 @@ void Trace::describe(Words& structure, Words& numbers) const {
   };
   structure.assign(1, std::ssize(slots));
   numbers.clear();
+  const std::vector<bool> repeated = repeated_windows();
   for (const Slot& slot : slots) {
     structure.push_back(role_of(slot));
     numbers.push_back(slot.buffer->bytes);
@@ -72,8 +92,10 @@ void Trace::describe(Words& structure, Words& numbers) const {
     const Operand* operand = operands.data() + record.first_operand;
     for (const OperandType& type : signature.operands) {
       const bool covers = type.written && type.bytes >= slots[operand->slot].buffer->bytes;
-      structure.push_back(operand->slot << 2 | int{covers} << 1 | int{type.read});
-      if (signature.lowered) {
+      const bool repeats = repeated[operand - operands.data()];
+      structure.push_back(operand->slot << 3 | int{repeats} << 2 | int{covers} << 1 |
+                          int{type.read});
+      if (signature.lowered && !repeats) {
         append(numbers, type.sizes);
         append(numbers, type.strides);
         numbers.push_back(operand->offset);

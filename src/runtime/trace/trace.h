@@ -60,12 +60,15 @@ struct Trace {
   }
   Words offsets_of(const Record& record) const;
   std::vector<Buffer*> buffers() const;
+  // For each operand: whether it is all of a buffer, through the same window as in the last lowered
+  // op on that buffer. Most are, and sharing their sizes keeps the tape short.
+  std::vector<bool> repeated_windows() const;
   void clear();
   // Equal for traces that can use one binding.
   void describe_exactly(Words& key) const;
   // Splits the trace into what selects a program and what the program is generic in. The numbers
-  // are each slot's bytes, and then for each record the sizes, strides and offset of each operand
-  // if it is lowered, and its integer arguments.
+  // are each slot's bytes, and then for each record its operands' windows and its integers. A
+  // window is sizes, strides and an offset, and is left out for a call and for a repeated one.
   void describe(Words& structure, Words& numbers) const;
 };
 
