@@ -323,8 +323,9 @@ def long_compile() -> Iterator[Finding]:
     [[turn]] = race(partial(long_compile_turn, 1500), rounds=1)
     share = turn["wait"] / turn["compile"]
     yield Finding("the longest read's share of the compile, at 1,500 tensors", share, at_most=0.25)
-    [[turn]] = race(partial(long_compile_turn, 5000), rounds=1)
-    yield Finding("seconds to compile at 5,000 tensors", turn["compile"], at_most=1.65)
+    [[long]] = race(partial(long_compile_turn, 5000), rounds=1)
+    what = f"times as long to compile at 5,000 tensors, which takes {long['compile']:.2f} s"
+    yield Finding(what, long["compile"] / turn["compile"], at_most=4)
 
 
 def serving_turns(name: str) -> Iterator[dict]:
