@@ -10,20 +10,18 @@ namespace tarry::ir {
 // A lowering does not cover these arguments. The op then runs as an ATen call, which also raises
 // eager's own error if the arguments are wrong.
 struct Declined : std::exception {
+  Declined(int argument, std::string_view reason) : argument(argument), reason(reason) {}
   const char* what() const noexcept override { return reason.c_str(); }
 
   // The position in the op's schema of the argument to blame, if any. A list stands for its items.
-  int argument = -1;
+  int argument;
   // A clause. With an argument, it reads on from "argument 'weight' ", as in "has dtype f64".
   std::string reason;
 };
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void decline(std::string_view reason,
                                                            int argument = -1) {
-  Declined declined;
-  declined.argument = argument;
-  declined.reason = reason;
-  throw declined;
+  throw Declined(argument, reason);
 }
 
 // Give a reason if valid arguments can fail the condition. For others, eager raises the error.

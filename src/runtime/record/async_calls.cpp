@@ -52,6 +52,7 @@ void end_async_calls(Lock& lock, Recorder& own, const Buffer& buffer, bool write
   const auto blocks = [&](const auto& call) { return call->blocks(buffer, writes); };
   for (auto next = open_calls.end();
        (next = std::ranges::find_if(open_calls, blocks)) != open_calls.end();) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the list may change meanwhile
     const std::shared_ptr<const OpenCall> call = *next;
     own.append(lock, {call->end, call->operands});
     std::erase(open_calls, call);
