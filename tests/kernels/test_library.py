@@ -9,20 +9,14 @@ import torch.nn.functional as F
 
 import tarry
 
+pytestmark = pytest.mark.usefixtures("everything_is_lowered")
+
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
 
 def whole(*shape, dtype=torch.float32):
     """Sums of these are exact in float32, so any order of adding gives the same bits."""
     return torch.randint(-2, 3, shape).to(dtype)
-
-
-@pytest.fixture(autouse=True)
-def everything_is_lowered():
-    torch.manual_seed(0)
-    tarry.reset_stats()
-    yield
-    assert tarry.stats()["aten_calls"] == {}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -8,16 +8,10 @@ import torch
 
 import tarry
 
+pytestmark = pytest.mark.usefixtures("everything_is_lowered")
+
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-
-
-@pytest.fixture(autouse=True)
-def everything_is_lowered():
-    torch.manual_seed(0)
-    tarry.reset_stats()
-    yield
-    assert tarry.stats()["aten_calls"] == {}
 
 
 def with_ties(shape, dtype):
