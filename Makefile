@@ -71,6 +71,7 @@ bench: build .venv/.bench build/torch_xla/.installed ## time the workloads under
 	"$(BIN)/python" -m benchmarks $(ARGS)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.products)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.cliffs)
+	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.replay)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.data_parallel)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.trainer)
 
@@ -84,10 +85,11 @@ fuzz: build ## compare random programs with the CPU's results
 	"$(BIN)/python" -m tests.properties.programs --count 100000 $(ARGS)
 	"$(BIN)/python" -m tests.properties.floats --count 2000 $(ARGS)
 	"$(BIN)/python" -m tests.properties.failures --count 1000 $(ARGS)
+	"$(BIN)/python" -m tests.properties.replays --count 300 $(ARGS)
 
 plugin-test: export TARRY_DEVICE = $(PLUGIN)
 plugin-test: build ## compare a PJRT plugin, named by PLUGIN, with the CPU's results
-	"$(BIN)/python" -m pytest tests/faults --ignore tests/faults/test_processes.py
+	"$(BIN)/python" -m pytest tests/faults tests/replay --ignore tests/faults/test_processes.py
 	"$(BIN)/python" -m tests.properties.programs --count 200 --workers 1
 	"$(BIN)/python" -m tests.conformance --slice --samples 1 --cap-gaps --workers 1
 	"$(BIN)/python" -m tests.conformance --suites forward --samples 1 --workers 1

@@ -5,6 +5,9 @@ its work has ended and its result is on the host; the time given is the median a
 Peak memory is the whole process's. For ONNX Runtime and OpenVINO it includes PyTorch and the
 exporter, and their first step includes exporting.
 
+`compiled` is Tarry under `torch.compile`, and `captured` is Tarry with the whole step in a
+`torch.accelerator.Graph`, and a capturable optimizer.
+
 `xla_cpu` is Tarry with OpenXLA's CPU plugin in place of its own back end, and `torch_xla` is
 PyTorch/XLA 2.9 on its CPU device. Both use every core, whatever `--threads` says.
 

@@ -6,6 +6,8 @@ from benchmarks.report import LABELS, Report
 
 COLOURS = {
     "tarry": "#0072b2",
+    "compiled": "#56b4e9",
+    "captured": "#003c5f",
     "xla_cpu": "#009e73",
     "torch_xla": "#d55e00",
     "inductor": "#e69f00",

@@ -191,7 +191,7 @@ def small_read_turns(name: str) -> Iterator[float]:
 def small_reads() -> Iterator[Finding]:
     """A loop of ops on 8-element tensors, read every 100 ops."""
     ratio = median_ratio(*eager_and_tarry(small_read_turns))
-    yield Finding("times as fast as eager", ratio, at_least=1)
+    yield Finding("times as fast as eager", ratio, at_least=1 / 0.7)
 
 
 def million_op_turn() -> Iterator[dict]:
@@ -380,35 +380,21 @@ def serving() -> Iterator[Finding]:
     yield Finding("times as long on two cores with eight threads as with two", ratio, at_most=2)
 
 
-CLIFFS = {
-    cliff.__name__: cliff
-    for cliff in (
-        generate,
-        new_lengths,
-        small_reads,
-        no_sync,
-        row_write,
-        second_process,
-        long_trace,
-        long_compile,
-        serving,
-    )
-}
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m benchmarks.cliffs", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(CLIFFS)}; all by default")
-    names = parser.parse_args().names or list(CLIFFS)
-    if unknown := [name for name in names if name not in CLIFFS]:
-        parser.error(f"{unknown[0]!r} is not one of {', '.join(CLIFFS)}")
+def run_cases(module: str, description: str, cases: list[Callable[[], Iterator[Finding]]]) -> int:
+    """A benchmark's command line, which may name some of its cases. Returns the exit status."""
+    known = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(f"python -m benchmarks.{module}", description=description)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; all by default")
+    names = parser.parse_args().names or list(known)
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
 
     print(f"{machine.cpu_name()}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}")
     status = 0
     for name in names:
-        print(f"\n{name}: {CLIFFS[name].__doc__}", flush=True)
+        print(f"\n{name}: {known[name].__doc__}", flush=True)
         try:
-            for finding in CLIFFS[name]():
+            for finding in known[name]():
                 print(finding, flush=True)
         except ContenderFailed:
             status = 1
@@ -416,4 +402,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    cliffs = [generate, new_lengths, small_reads, no_sync, row_write, second_process]
+    sys.exit(run_cases("cliffs", __doc__, [*cliffs, long_trace, long_compile, serving]))

@@ -1,22 +1,33 @@
 """The ways of running a workload that are compared."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchmarks import serving
-from benchmarks.workloads import Wrap
+from benchmarks.workloads import Step, Wrap
 
-ENGINES = ("eager", "inductor", "tarry", "xla_cpu", "torch_xla", "onnxruntime", "openvino")
+ENGINES = (
+    *("eager", "inductor", "tarry", "compiled", "captured"),
+    *("xla_cpu", "torch_xla", "onnxruntime", "openvino"),
+)
 
 # The real PyTorch/XLA needs an older PyTorch. `make bench` installs both there.
 PYTHONS = {"torch_xla": Path(__file__).parents[1] / "build/torch_xla/bin/python"}
 
 # The serving engines take one forward pass: no gradients, writes in place or decoding loop.
 EXPORTABLE = ("encoder_serve", "resnet50_infer", "distilbert_infer")
+
+# A step that reads values, or whose sizes change, cannot be captured.
+CAPTURABLE = (
+    *("mlp_train", "lstm_cell_train", "resnet18_train", "bert_train", "llama_train"),
+    *("resnet50_infer", "option_pricing", "heat_stencil"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class Engine:
     wrap: Wrap = lambda function, **_: function
     sync: Callable[..., None] = lambda wait=False: None
     stats: Callable[[], dict] = dict
+    wrap_step: Callable[[Step], Step] = lambda step: step
 
 
 def is_training(workload: str) -> bool:
@@ -36,6 +48,8 @@ def variants_of(engine: str, workload: str, bfloat16: bool) -> list[str]:
     if engine == "inductor":
         return [engine, "inductor-tuned"] + ["inductor-model"] * is_training(workload)
     if engine in ("onnxruntime", "openvino") and workload not in EXPORTABLE:
+        return []
+    if engine == "captured" and workload not in CAPTURABLE:
         return []
     if engine == "torch_xla" and workload == "llama_generate":
         return []  # it compiles for ten minutes, and then runs out of memory
@@ -54,6 +68,10 @@ def set_up(variant: str, training: bool = False, bfloat16: bool = False) -> Engi
 
             tarry.config.device = "cpu" if variant == "tarry" else variant
             return Engine(str(tarry.device()), sync=tarry.sync, stats=tarry.stats)
+        case "compiled":
+            return replace(set_up("tarry"), wrap=lambda function, **_: torch.compile(function))
+        case "captured":
+            return replace(set_up("tarry"), wrap_step=captured)
         case "torch_xla":
             os.environ["PJRT_DEVICE"] = "CPU"
             import torch_xla
@@ -66,6 +84,28 @@ def set_up(variant: str, training: bool = False, bfloat16: bool = False) -> Engi
                 wrap=lambda f: serving.Exported(f, lambda m: serving.load_openvino(m, bfloat16))
             )
     return inductor(variant, training)
+
+
+def captured(step: Step) -> Step:
+    """The first call creates the optimizer's state, and the second captures the step."""
+
+    def make_capturable(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        for group in optimizer.param_groups:
+            group["capturable"] = True
+
+    def results() -> Iterator[torch.Tensor]:
+        with register_optimizer_step_pre_hook(make_capturable), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
+            result = step()
+        yield result
+        graph = torch.accelerator.Graph()
+        with graph:
+            result = step()
+        while True:
+            graph.replay()
+            yield result
+
+    return results().__next__
 
 
 def inductor(variant: str, training: bool) -> Engine:

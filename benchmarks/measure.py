@@ -78,7 +78,7 @@ def timed_turns(workload: str, variant: str, options: Options) -> Iterator[tuple
     """The figures so far and the checked steps' results. The first turn is the warm-up."""
     torch.set_num_threads(options.threads)
     engine = set_up(variant, is_training(workload), options.bfloat16)
-    step = make_step(workload, engine, options.bfloat16)
+    step = engine.wrap_step(make_step(workload, engine, options.bfloat16))
     engine.sync(wait=True)
 
     warm_up = [timed(step, engine) for _ in range(WARM_UP_STEPS)]

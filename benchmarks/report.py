@@ -10,6 +10,8 @@ LABELS = {
     "eager": "eager",
     "inductor": "Inductor",
     "tarry": "Tarry",
+    "compiled": "Tarry, compiled",
+    "captured": "Tarry, captured",
     "xla_cpu": "XLA's CPU plugin",
     "torch_xla": "PyTorch/XLA",
     "onnxruntime": "ONNX Runtime",

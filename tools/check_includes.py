@@ -14,7 +14,7 @@ FOLDERS = """
     backends/pjrt/stablehlo backends/pjrt
     diagnostics
     torch/ops torch/device torch/signature torch/fallback torch/dispatch torch/distributed
-    bindings
+    torch/replay bindings
 """.split()  # noqa: SIM905
 # These may not include those, although the order allows it.
 APART = {

@@ -29,6 +29,7 @@ namespace tarry {
 void bind_distributed(pybind11::module_& module);
 void bind_plugins(pybind11::module_& module);
 void bind_journal(pybind11::module_& module);
+void bind_replay(pybind11::module_& module);
 
 namespace {
 
@@ -208,4 +209,5 @@ PYBIND11_MODULE(_C, module) {
   tarry::bind_plugins(module);
   tarry::bind_faults(module);
   tarry::bind_journal(module);
+  tarry::bind_replay(module);
 }

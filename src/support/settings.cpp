@@ -40,8 +40,8 @@ Settings::Settings()
                         "Bytes of dropped tensors that a trace may keep alive before it is cut."),
       early_launch_bytes(
           "early_launch_bytes", 4 * kMegabyte, 0, kMostBytes,
-          "Bytes of matrices that a trace multiplies by, with gradients off, after which it "
-          "starts to run while more is recorded. With 0 no trace does, not even a recurrence."),
+          "Bytes of matrices that a trace multiplies by, after which it may start to run while "
+          "more is recorded. With 0 no trace does."),
       max_cached_ops("max_cached_ops", 131072, 1, 1 << 30,
                      "Total length, in ops, of the programs kept in memory."),
       memory_limit("memory_limit", 0, 0, kMostBytes, "Bytes of device memory; 0 is no limit."),

@@ -16,7 +16,7 @@ namespace tarry {
   X(ops_recorded) X(syncs) X(collectives) X(peak_inflight) X(programs_failed)      \
   X(programs_launched) X(programs_finished) X(programs_compiled) X(programs_bound) \
   X(kernels_compiled) X(kernels_loaded) X(kernels_launched) X(weights_packed)      \
-  X(ops_checked)                                                                   \
+  X(ops_checked) X(ops_replayed)                                                   \
   X(host_reads) X(bytes_read) X(uploads) X(bytes_uploaded) X(system_allocations)
 #define TARRY_TIMES(X) \
   X(compile_seconds) X(bind_seconds) X(run_seconds) X(read_seconds) X(upload_seconds)

@@ -12,4 +12,4 @@ from torch_xla.debug import metrics
 def extract_compiled_graph(graph: torch.fx.GraphModule, args: Sequence[Any]) -> Callable[..., Any]:
     """Each call is a step of its own, and is launched when it returns."""
     metrics._counters["DynamoExtractCompiledGraph"] += 1
-    return tarry.step(graph.forward)
+    return tarry.step(tarry._compile.compile_graph(graph, args))

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from tarry._patches.tools import NAME, Function, replaces
+from tarry import _compile
+from tarry._patches.tools import Function, replaces
 
 
 def apply() -> None:
@@ -12,13 +13,10 @@ def apply() -> None:
 
 
 def _patch_compile() -> None:
-    """Inductor does not support the device, so run Dynamo's graph and let Tarry compile it."""
+    """Inductor does not support the device, so Tarry's own back end takes its graphs."""
 
     @replaces(torch._TorchCompileInductorWrapper, "__call__")
     def compile_graph(original: Function, self: Any, graph: Any, inputs: Any, **rest: Any) -> Any:
-        nodes: Any = graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else []
-        values = [inputs, [node.meta.get("example_value") for node in nodes]]
-        leaves = torch.utils._pytree.tree_leaves(values)
-        if any(isinstance(x, torch.Tensor) and x.device.type == NAME for x in leaves):
-            return graph.forward
+        if _compile.uses_device(graph, inputs):
+            return _compile.compile_graph(graph, inputs)
         return original(self, graph, inputs, **rest)

@@ -53,8 +53,10 @@ void ErrorPropagation::propagate() {
   verdicts_.assign(dependences_.ops.size(), Verdict::Runs);
   statuses_.clear();
   launch_.reset();
-  for (const Buffer* buffer : buffers_)
-    statuses_.push_back(buffer->status.is_clean() ? Status() : buffer->status);
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const Status& status = buffers_[i]->status;
+    statuses_.push_back(status.is_clean() || !dependences_.slots[i].defined ? Status() : status);
+  }
   for (size_t index = 0; index < verdicts_.size(); ++index) {
     const Dependences::Op& op = dependences_.ops[index];
     const std::span effects = dependences_.effects_of(op);

@@ -181,11 +181,7 @@ class TraceLaunch {
         trace.operands.push_back({slot, operand.offset});
       }
       if (source.guard >= 0) record.guard = slot_for(source.guard, op);
-      const auto scalars = trace_.scalars.begin();
-      trace.scalars.insert(trace.scalars.end(), scalars + source.first_scalar,
-                           &source == &trace_.records.back()
-                               ? trace_.scalars.end()
-                               : scalars + trace_.records[op + 1].first_scalar);
+      std::ranges::copy(trace_.scalars_of(source), std::back_inserter(trace.scalars));
     }
     for (int64_t source : sources) lifetimes_[source].index = -1;
     return trace;

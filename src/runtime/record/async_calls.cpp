@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/record/capture.h"
+#include "support/settings.h"
+
 namespace tarry::runtime {
 namespace {
 
@@ -30,6 +33,7 @@ Recorder* recorder_with_calls() {
 
 void record_async_call(std::shared_ptr<const Signature> start, std::shared_ptr<const Signature> end,
                        std::vector<BufferView> operands) {
+  Capture::refuse("a collective");
   const ApiScope scope("a full queue", true);
   Recorder& own = Recorder::current();
   Lock lock = lock_runtime();
@@ -38,6 +42,7 @@ void record_async_call(std::shared_ptr<const Signature> start, std::shared_ptr<c
   for (const BufferView& operand : operands) call->buffers.push_back(share(*operand.buffer));
   call->operands = std::move(operands);
   call->operands.push_back({order, 0});
+  // It gets no guard, since other ranks wait for it to start.
   const OpUse op{std::move(start), call->operands};
   end_async_calls(lock, own, op);
   own.append(lock, op);
@@ -46,6 +51,7 @@ void record_async_call(std::shared_ptr<const Signature> start, std::shared_ptr<c
     return std::ranges::none_of(old->buffers, [](const auto& b) { return b->held.load(); });
   });
   open_calls.push_back(call);
+  if (settings().mode.number() != kEager) own.end_call(lock);
 }
 
 void end_async_calls(Lock& lock, Recorder& own, const Buffer& buffer, bool writes) {

@@ -1,6 +1,5 @@
 #include "runtime/record/cut_policy.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "support/host.h"
@@ -8,6 +7,14 @@
 
 namespace tarry::runtime {
 namespace {
+
+// The costs that an early launch is weighed by. They are rough ratios, which differ little by CPU.
+// Recording this many calls takes about twice as long as a launch takes of the recorder's time.
+constexpr int64_t kCallsPerLaunch = 8;
+// The device does this much of `Signature::work` while Python and autograd record one call.
+constexpr int64_t kWorkPerCall = 1 << 16;
+// A result that misses its fusion is stored and loaded again. That may add a 64th to the traffic.
+constexpr int64_t kWeightBytesPerStoredByte = 64;
 
 // The bytes of tensors that this thread has freed since its last cut, but that traces keep alive.
 thread_local int64_t dropped_bytes = 0;
@@ -20,70 +27,62 @@ bool holds_too_much(Allocator& allocator) {
           std::cmp_greater(dropped_bytes + allocator.usage().in_use, limit));
 }
 
+// How many of the latest records the rolling hash covers.
+int64_t context_length() { return settings().max_pending_ops.number() / 4 + 1; }
+
 }  // namespace
 
 void CutPolicy::count_dropped(int64_t bytes) { dropped_bytes += bytes; }
 
-void CutPolicy::count_weight(const Trace& trace) {
-  constexpr size_t kMostWeights = 16;
-  constexpr int kLeastRounds = 8;
-  const Signature& signature = *trace.records.back().signature;
-  if (signature.weight < 0) return;
-  const Operand weight = trace.operands_of(trace.records.back())[signature.weight];
-  if (trace.slots[weight.slot].written()) return;
-  const auto known = std::ranges::find(weights_, weight, &std::pair<Operand, int>::first);
-  if (known != weights_.end()) {
-    recurs_ = ++known->second >= kLeastRounds || recurs_;
-    return;
+void CutPolicy::count_record(const Trace& trace) {
+  constexpr uint64_t kBase = 0x9e3779b97f4a7c15;
+  const std::vector<Record>& records = trace.records;
+  const Signature& signature = *records.back().signature;
+  context_ = context_ * kBase + signature.form;
+  if (const int64_t oldest = std::ssize(records) - 1 - context_length(); oldest >= 0) {
+    context_ -= context_weight_ * records[oldest].signature->form;
+  } else {
+    context_weight_ *= kBase;
   }
-  if (weights_.size() == kMostWeights) weights_.erase(weights_.begin());
-  weights_.emplace_back(weight, 1);
-  if (!host().is_inferring()) return;
-  const int64_t bytes = signature.weight_bytes,
-                result = trace.slots[trace.operands.back().slot].buffer->bytes;
-  outsized_ = launched_early_ && bytes >= 4 * last_bytes_ && bytes >= 64 * result;
-  weight_bytes_ += last_bytes_ = bytes;
-  ++layers_;
+  if (signature.weight_bytes == 0) return;
+  weight_bytes_ += signature.weight_bytes;
+  result_bytes_ = signature.operands.back().bytes;
+  has_gradients_ = has_gradients_ || !host().is_inferring();
 }
 
 // A loop without syncs must be cut at the same place in each iteration to hit the program cache. So
 // after a cut at the limit, the next cut falls where the same sequence of records recurs.
-bool CutPolicy::is_full(const Trace& trace, Allocator& allocator) {
-  constexpr uint64_t kBase = 0x9e3779b97f4a7c15;
-  count_weight(trace);
-  const std::vector<Record>& records = trace.records;
-  const int64_t count = std::ssize(records), limit = settings().max_pending_ops.number();
-  const int64_t remembered = limit / 4 + 1;
-  context_ = context_ * kBase + records.back().signature->form;
-  if (count > remembered) {
-    context_ -= context_weight_ * records[count - 1 - remembered].signature->form;
-  } else {
-    context_weight_ *= kBase;
-  }
-  return count >= limit || (count >= remembered && context_ == anchor_) ||
-         holds_too_much(allocator);
+bool CutPolicy::is_full(const Trace& trace, Allocator& allocator) const {
+  const int64_t count = std::ssize(trace.records);
+  return count >= settings().max_pending_ops.number() ||
+         (count >= context_length() && context_ == anchor_) || holds_too_much(allocator);
 }
 
-// Two workloads take about as long to record as to run, so overlapping the two pays off: inference
-// on a small batch through many layers, and a recurrence of small ops around one weight. Other
-// training is not cut, because that would cost fusion and memory.
-bool CutPolicy::should_launch_before(const Signature& next, const Trace& trace) const {
-  constexpr int64_t kLeastLayers = 4, kLeastOps = 64, kLeastWork = 1 << 20, kSmallOp = 1 << 16;
-  const int64_t enough = settings().early_launch_bytes.number(), ops = std::ssize(trace.records);
-  // Cut before a matmul, where no fusion is lost. The exception is an output layer, which has a far
-  // larger weight than the others and a small result, because no matmul follows it.
-  if (enough == 0 || (next.weight < 0 && !outsized_)) return false;
-  const bool layers = weight_bytes_ >= enough && (layers_ >= kLeastLayers || outsized_);
-  const bool loop =
-      recurs_ && ops >= kLeastOps && trace.work >= kLeastWork && trace.work <= ops * kSmallOp;
-  return (layers || loop) && host().thread_count() > 1;
+// An early launch gains the time in which the device and the recorder overlap: the shorter of the
+// trace's running time and its recording time. The first is estimated by the bytes of weights, and
+// the second by the calls. Neither depends on the batch, so a new batch is cut at the same places
+// and compiles nothing. The gain must outweigh three costs:
+//  - The launch itself. For the device, that is the setting `early_launch_bytes`.
+//  - Lost fusion. Before a matmul there is none. Elsewhere, a kernel more has to run, and the
+//  latest
+//    result has to be stored.
+//  - With gradients, all saved values have to be stored, and weights' gradients are summed in
+//  parts.
+//    That grows with the work, so it pays only if recording takes longer than running. This does
+//    depend on the batch, so it is decided once in a step, which then has only two forms.
+bool CutPolicy::should_launch_early(const Trace& trace, bool splits_fusion) {
+  const int64_t launch = settings().early_launch_bytes.number();
+  const int64_t fusion = splits_fusion ? launch + kWeightBytesPerStoredByte * result_bytes_ : 0;
+  if (launch == 0 || weight_bytes_ < launch + fusion || calls_ < kCallsPerLaunch) return false;
+  if (has_gradients_ && training_ == Training::Undecided)
+    training_ = trace.work <= calls_ * kWorkPerCall ? Training::Split : Training::Whole;
+  return (!has_gradients_ || training_ == Training::Split) && host().thread_count() > 1;
 }
 
 void CutPolicy::restart(bool early) {
-  const int64_t last_bytes = last_bytes_;
+  const Training training = early ? training_ : Training::Undecided;
   *this = {};
-  last_bytes_ = last_bytes;
-  launched_early_ = early;
+  training_ = training;
   dropped_bytes = 0;
 }
 

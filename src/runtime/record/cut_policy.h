@@ -11,10 +11,16 @@ class CutPolicy {
   // This thread has dropped a tensor that a trace keeps alive.
   static void count_dropped(int64_t bytes);
 
-  // Call this after each record. Returns whether the trace has reached a limit.
-  bool is_full(const Trace& trace, Allocator& allocator);
-  // Whether what has been recorded should run while `next` and its successors are recorded.
-  bool should_launch_before(const Signature& next, const Trace& trace) const;
+  // Call this after each record.
+  void count_record(const Trace& trace);
+  // Call this after each call from the user's program, whether it has added one record or many.
+  void count_call() { ++calls_; }
+
+  // Whether the trace has reached a limit.
+  bool is_full(const Trace& trace, Allocator& allocator) const;
+  // Whether the trace should start to run while more is recorded. `splits_fusion` says that the
+  // next op could be fused with the last ones.
+  bool should_launch_early(const Trace& trace, bool splits_fusion);
 
   // Call this after every cut.
   void restart(bool early);
@@ -23,12 +29,14 @@ class CutPolicy {
   void cut_again_at(uint64_t context) { anchor_ = context; }
 
  private:
-  void count_weight(const Trace& trace);
+  // Whether the work with gradients is launched early, since the last cut of another kind.
+  enum class Training : uint8_t { Undecided, Split, Whole };
 
-  std::vector<std::pair<Operand, int>> weights_;  // recent matmul weights, with their use counts
-  int64_t weight_bytes_ = 0, layers_ = 0;         // counted only during inference
-  int64_t last_bytes_ = 0;
-  bool launched_early_ = false, recurs_ = false, outsized_ = false;
+  int64_t calls_ = 0;
+  int64_t weight_bytes_ = 0;  // the right-hand matrices of all matmuls
+  int64_t result_bytes_ = 0;  // the result of the latest one
+  bool has_gradients_ = false;
+  Training training_ = Training::Undecided;
   // A rolling hash of the latest records, and the value at which it calls for a cut.
   uint64_t context_ = 0, context_weight_ = 1, anchor_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "runtime/record/host_access.h"
 
 #include "runtime/record/async_calls.h"
+#include "runtime/record/capture.h"
 #include "support/fault_injection.h"
 #include "support/settings.h"
 
@@ -29,6 +30,7 @@ char* map_or_make_room(Lock& lock, Recorder& own, Buffer& buffer, MapMode mode) 
 }  // namespace
 
 void acquire(std::span<HostAccess> accesses, Cause cause) {
+  Capture::refuse(cause.text);
   const ApiScope scope(cause);
   Recorder& own = Recorder::current();
   Lock lock = lock_runtime();

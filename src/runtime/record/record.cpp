@@ -1,32 +1,55 @@
 #include "runtime/record/record.h"
 
 #include "runtime/record/async_calls.h"
+#include "runtime/record/capture.h"
 #include "runtime/trace/guard.h"
 #include "support/settings.h"
 
 namespace tarry::runtime {
+namespace {
+
+Cause reason_to_wait() {
+  return settings().mode.number() == kEager ? "the eager mode" : "a full queue";
+}
+
+}  // namespace
 
 void record(OpUse op) {
-  const bool eager = settings().mode.number() == kEager;
-  const ApiScope scope(eager ? "the eager mode" : "a full queue", true);
   Recorder& own = Recorder::current();
-  Lock lock = lock_runtime();
-  if (own.policy.should_launch_before(*op.signature, own.trace) && own.whole_steps == 0) {
-    own.trace.early = true;
-    own.cut(lock, "an early launch");
-    Executor::wake_all();
+  op.guard = own.guard.get();
+  if (Capture* const capture = Capture::current()) {
+    capture->add(op);
+    if (Capture::diverts()) return;
   }
+  const ApiScope scope(reason_to_wait(), true);
+  Lock lock = lock_runtime();
+  own.begin_call(lock, op.signature->weight_bytes == 0);
   end_async_calls(lock, own, op);
   own.append(lock, std::move(op));
-  if (!eager || own.whole_steps > 0) return;
-  own.cut(lock, "the eager mode");
-  wait_for(lock, unfinished_launches());
-  own.raise_failure();
+  own.end_call(lock);
+}
+
+void record_together(const std::function<void()>& body) {
+  const ApiScope scope(reason_to_wait(), true);
+  Recorder& own = Recorder::current();
+  Lock lock = lock_runtime();
+  own.begin_call(lock, false);
+  lock.unlock();
+  ++own.open_calls;
+  try {
+    body();
+  } catch (...) {
+    --own.open_calls;
+    throw;
+  }
+  --own.open_calls;
+  lock.lock();
+  own.end_call(lock);
 }
 
 std::shared_ptr<Buffer> make_guard(std::vector<BufferView> sources) {
   if (sources.empty()) return nullptr;
-  const std::shared_ptr<Buffer> guard(new Buffer(0, sources[0].buffer->device), release);
+  const std::shared_ptr<Buffer> guard(make_buffer(0, sources[0].buffer->device), release);
   auto signature = std::make_shared<GuardSignature>(std::ssize(sources));
   sources.push_back({guard.get(), 0});
   record({std::move(signature), sources});
@@ -41,6 +64,12 @@ Trace pending_trace() {
   const Recorder& own = Recorder::current();
   const Lock lock = lock_runtime();
   return own.snapshot();
+}
+
+Buffer* make_buffer(int64_t bytes, Device& device) {
+  auto* const buffer = new Buffer(bytes, device);
+  if (Capture* const capture = Capture::current()) capture->adopt(*buffer);
+  return buffer;
 }
 
 void release(Buffer* buffer) {

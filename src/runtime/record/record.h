@@ -6,6 +6,8 @@
 namespace tarry::runtime {
 
 void record(OpUse op);
+// The ops that `body` records are one call by the user, and no limit or early launch divides them.
+void record_together(const std::function<void()>& body);
 
 // Records a guard (see trace/guard.h) that is poisoned if one of these buffers is. Null if there
 // are none.
@@ -16,7 +18,8 @@ std::shared_ptr<Buffer> set_guard(std::shared_ptr<Buffer> guard);
 // A copy of this thread's trace, as a cut would find it.
 Trace pending_trace();
 
-// Called when a storage releases its buffer.
+// A new buffer counts as held by a storage, until it is released.
+Buffer* make_buffer(int64_t bytes, Device& device);
 void release(Buffer* buffer);
 
 }  // namespace tarry::runtime

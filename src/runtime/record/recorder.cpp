@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/settings.h"
+
 namespace tarry::runtime {
 namespace {
 
@@ -96,7 +98,27 @@ void Recorder::append(Lock& lock, OpUse op) {
     return append(lock, std::move(op));  // the lock may have been released
   }
   add(std::move(op));
-  if (policy.is_full(trace, stream_->device.allocator) && whole_steps == 0) {
+  policy.count_record(trace);
+}
+
+void Recorder::begin_call(Lock& lock, bool splits_fusion) {
+  if (open_calls > 0 || whole_steps > 0 || !policy.should_launch_early(trace, splits_fusion))
+    return;
+  trace.early = true;
+  cut(lock, "an early launch");
+  Executor::wake_all();
+}
+
+void Recorder::end_call(Lock& lock) {
+  if (whole_steps > 0 || trace.records.empty()) return;
+  if (settings().mode.number() == kEager) {
+    cut(lock, "the eager mode");
+    wait_for(lock, unfinished_launches());
+    return raise_failure();
+  }
+  if (open_calls > 0) return;
+  policy.count_call();
+  if (policy.is_full(trace, stream_->device.allocator)) {
     const uint64_t context = policy.context();
     cut(lock, {"the limit on pending work", Cause::Kind::PendingLimit});
     policy.cut_again_at(context);
@@ -104,9 +126,13 @@ void Recorder::append(Lock& lock, OpUse op) {
   }
 }
 
+Slot* Recorder::find_slot(const Buffer& buffer) {
+  const auto* own = find_use(buffer, [&](const Buffer::Use& use) { return use.recorder == this; });
+  return own != nullptr ? &trace.slots[own->slot] : nullptr;
+}
+
 int Recorder::slot_for(Buffer& buffer) {
-  const auto is_own = [&](const Buffer::Use& use) { return use.recorder == this; };
-  if (const Buffer::Use* own = find_use(buffer, is_own)) return own->slot;
+  if (const Slot* own = find_slot(buffer)) return static_cast<int>(own - trace.slots.data());
   const Buffer::Use use{this, static_cast<int>(trace.slots.size())};
   trace.slots.push_back({share(buffer)});
   (buffer.use.recorder == nullptr ? buffer.use : buffer.more_uses.emplace_back()) = use;
@@ -129,10 +155,9 @@ void Recorder::add(OpUse op) {
   trace.work += signature.work;
   trace.has_calls = trace.has_calls || (!signature.lowered && !is_async);
   if (index == 0) trace.raises_before = Failure::raises();
-  // Other ranks wait for a collective, so a guard must not keep it from starting.
   trace.records.push_back({std::move(op.signature), first_operand,
                            static_cast<int>(trace.scalars.size()), ApiScope::site(), op.write_kind,
-                           guard && !is_async ? slot_for(*guard) : -1});
+                           op.guard != nullptr ? slot_for(*op.guard) : -1});
   trace.scalars.insert(trace.scalars.end(), op.scalars.begin(), op.scalars.end());
 }
 
@@ -155,7 +180,7 @@ void Recorder::launch(Cause cause) {
     Buffer& buffer = *slot.buffer;
     remove_use(buffer, this);
     slot.held = slot.held || buffer.held.load(std::memory_order_relaxed);
-    slot.defined = buffer.defined.load(std::memory_order_relaxed);
+    slot.defined = buffer.defined.load(std::memory_order_relaxed) && !slot.renewed;
   }
   trace.threads = host().thread_count();
   trace.site = ApiScope::site();

@@ -18,6 +18,7 @@ struct OpUse {
   std::span<const BufferView> operands;
   std::span<const int64_t> scalars = {};
   WriteKind write_kind = WriteKind::Visible;
+  Buffer* guard = nullptr;  // see trace/guard.h
 };
 
 // A position in a thread's recorded work. Once that is launched, `events` has what to wait for.
@@ -38,8 +39,11 @@ class Recorder {
   // Takes all threads' failures that were never raised.
   static std::vector<std::string> take_unraised_messages();
 
-  // Owner thread only. Cuts other traces that conflict with the op, and this one if it is full.
+  // Owner thread only. Cuts other traces that conflict with the op.
   void append(Lock& lock, OpUse op);
+  // Owner thread only. These make the cuts that are due before and after a call by the user.
+  void begin_call(Lock& lock, bool splits_fusion);
+  void end_call(Lock& lock);
   // Owner thread only. Waits until the stream has room, and launches the trace.
   void cut(Lock& lock, Cause cause);
   // Any thread. If the stream is full, it waits for room without cutting, so call it in a loop.
@@ -48,6 +52,8 @@ class Recorder {
   void raise_failure() const;
   // A copy of the trace, as a cut would find it.
   Trace snapshot() const;
+  // Null if the trace does not use the buffer.
+  Slot* find_slot(const Buffer& buffer);
   // The stream of the trace's device. The trace must not be empty.
   Stream& stream() const { return *stream_; }
 
@@ -56,6 +62,7 @@ class Recorder {
   std::shared_ptr<Mark> mark;
   std::shared_ptr<Buffer> guard;     // ops recorded now depend on it; owner thread only
   std::atomic<int> whole_steps = 0;  // how many enclosing steps forbid cuts; it needs no lock
+  int open_calls = 0;                // only the outermost call may cut; owner thread only
 
  private:
   void retire();

@@ -55,8 +55,8 @@ struct Signature {
   Words numbers;      // integer arguments, which programs are generic in
   uint64_t form = 0;  // a hash of `structure`
   int64_t work = 0;   // roughly, how many elements it touches
-  // If it is one matmul: the operand that holds the right matrix, and the bytes of that matrix.
-  int64_t weight = -1, weight_bytes = 0;
+  // The bytes of the right matrix, if the op is one matmul and that matrix is an operand.
+  int64_t weight_bytes = 0;
 };
 
 // The `work` of an op that may wait for other processes.

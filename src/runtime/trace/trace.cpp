@@ -28,6 +28,11 @@ std::string describe_operands(const Signature& signature) {
   return read + (read.empty() ? "-> " : " -> ") + written;
 }
 
+std::span<const int64_t> Trace::scalars_of(const Record& record) const {
+  const size_t end = &record == &records.back() ? scalars.size() : (&record + 1)->first_scalar;
+  return std::span(scalars).first(end).subspan(record.first_scalar);
+}
+
 Words Trace::offsets_of(const Record& record) const {
   Words offsets;
   for (const Operand& operand : operands_of(record)) offsets.push_back(operand.offset);

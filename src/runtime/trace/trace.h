@@ -37,6 +37,7 @@ struct Slot {
   int last_write = -1;   // the record
   bool defined = false;  // it has contents from before the trace
   bool held = false;     // a storage referred to it at the cut, or an asynchronous call uses it
+  bool renewed = false;  // a replay computes it afresh, so its old contents do not count
 
   bool written() const { return last_write >= 0; }
   bool temporary() const { return !held && !defined; }
@@ -58,6 +59,7 @@ struct Trace {
   std::span<const Operand> operands_of(const Record& record) const {
     return {operands.data() + record.first_operand, record.signature->operands.size()};
   }
+  std::span<const int64_t> scalars_of(const Record& record) const;
   Words offsets_of(const Record& record) const;
   std::vector<Buffer*> buffers() const;
   // For each operand: whether it is all of a buffer, through the same window as in the last lowered

@@ -7,6 +7,7 @@
 
 #include <chrono>
 
+#include "runtime/record/capture.h"
 #include "runtime/record/sync.h"
 #include "support/host.h"
 #include "torch/device/generator.h"
@@ -74,6 +75,7 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   bool queryStream(const c10::Stream&) const override {
     return runtime::is_finished(Event().launched());
   }
+  bool isStreamCapturing(const c10::Stream&) const override { return runtime::Capture::diverts(); }
   void synchronizeStream(const c10::Stream&) const override { synchronizeDevice(0); }
   void synchronizeDevice(c10::DeviceIndex) const override {
     with_torch_errors([] { runtime::sync(true); });

@@ -43,13 +43,6 @@ class Generator : public c10::GeneratorImpl {
     return state.getIntrusivePtr();
   }
 
-  RandomStream next() {
-    const uint64_t counter =
-        ir::philox(ir::philox(state_.offset++, state_.seed), state_.seed >> 32);
-    return {static_cast<uint32_t>(ir::philox(counter ^ state_.seed, 0)),
-            static_cast<int64_t>(counter)};
-  }
-
  private:
   GeneratorImpl* clone_impl() const override { return new Generator(state_); }
 
@@ -57,6 +50,11 @@ class Generator : public c10::GeneratorImpl {
 };
 
 }  // namespace
+
+std::array<int64_t, 2> Draw::stream() const {
+  const uint64_t counter = ir::philox(ir::philox(offset, seed), seed >> 32);
+  return {static_cast<uint32_t>(ir::philox(counter ^ seed, 0)), static_cast<int64_t>(counter)};
+}
 
 at::Generator new_generator() { return at::make_generator<Generator>(Generator::State()); }
 
@@ -69,13 +67,16 @@ const at::Generator& default_generator() {
   return *instance;
 }
 
-RandomStream next_stream(const std::optional<at::Generator>& given) {
+Draw next_draws(const std::optional<at::Generator>& given, uint64_t count) {
   const at::Generator& generator = given && given->defined() ? *given : default_generator();
   TORCH_CHECK(generator.device().type() == kDeviceType, "Expected a '", kDeviceName,
               "' device type for generator but found '", generator.device().type(), "'");
   const std::lock_guard not_forking(mutex_of(Rank::Generators));
   const std::lock_guard lock(generator.unsafeGetGeneratorImpl()->mutex_);
-  return generator.get<Generator>()->next();
+  auto* const own = generator.get<Generator>();
+  Draw first{generator, own->current_seed(), own->get_offset()};
+  own->set_offset(first.offset + count);
+  return first;
 }
 
 }  // namespace tarry::aten

@@ -6,12 +6,18 @@
 
 namespace tarry::aten {
 
-struct RandomStream {
-  int64_t key, counter;
+// The state in which one op has found its generator.
+struct Draw {
+  // The Philox key, and the first counter.
+  std::array<int64_t, 2> stream() const;
+
+  at::Generator generator;
+  uint64_t seed = 0, offset = 0;
 };
 
 const at::Generator& default_generator();
 at::Generator new_generator();
-RandomStream next_stream(const std::optional<at::Generator>& generator);
+// Advances the generator by `count` draws, and returns the first of them.
+Draw next_draws(const std::optional<at::Generator>& generator, uint64_t count);
 
 }  // namespace tarry::aten

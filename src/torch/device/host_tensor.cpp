@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "runtime/record/capture.h"
 #include "runtime/record/host_access.h"
 #include "support/stats.h"
 #include "torch/device/device.h"
@@ -87,7 +88,10 @@ void transfer(const at::Tensor& to, const at::Tensor& from) {
     to.copy_(read(from, "a copy to the CPU"));
   } else if (from.device().type() == kDeviceType) {
     transfer(to, read(from, "a copy to another device"));
-  } else if (!initialise(to, from)) {
+  } else if (runtime::Capture::diverts() || !initialise(to, from)) {
+    // Every replay copies what the host's tensor holds now. CUDA would read pinned memory again.
+    if (runtime::Capture::diverts() && from.has_storage() && is_pinned(from.storage().data()))
+      runtime::Capture::refuse("a copy from pinned memory");
     const at::Tensor staged = at::empty_like(from, to.options());
     initialise(staged, from);
     to.copy_(staged);

@@ -44,6 +44,12 @@ void* new_token(size_t bytes) {
   return std::bit_cast<void*>(kFirst + offset % (kFirst / 2));
 }
 
+c10::DataPtr pointer_to(runtime::Buffer* buffer) {
+  report_to_profiler(buffer, buffer->bytes);
+  return {new_token(buffer->bytes), buffer, release_buffer,
+          c10::Device(kDeviceType, static_cast<c10::DeviceIndex>(buffer->device.index))};
+}
+
 c10::CachingAllocator::Stat stat(size_t current, size_t peak) {
   c10::CachingAllocator::Stat result;
   result.current = static_cast<int64_t>(current);
@@ -64,11 +70,8 @@ struct DeviceAllocator : c10::DeviceAllocator {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 56,
                      "tarry: out of memory: tried to allocate ", bytes, " bytes");
     start_hardware();
-    const c10::Device on = device();
-    auto* buffer =
-        new runtime::Buffer(static_cast<int64_t>(bytes), *runtime::devices()[on.index()]);
-    report_to_profiler(buffer, buffer->bytes);
-    return {new_token(bytes), buffer, release_buffer, on};
+    return pointer_to(
+        runtime::make_buffer(static_cast<int64_t>(bytes), *runtime::devices()[device().index()]));
   }
   void copy_data(void*, const void*, size_t) const override {
     TORCH_CHECK(false, "tarry: device memory cannot be copied by its address");
@@ -168,6 +171,11 @@ runtime::Buffer& buffer_of(const c10::Storage& storage) {
     storage.set_data_ptr_noswap(device_allocator().allocate(0));
   }
   return *static_cast<runtime::Buffer*>(pointer.get_context());
+}
+
+c10::Storage storage_on(runtime::Buffer* buffer) {
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(buffer->bytes), pointer_to(buffer),
+          &device_allocator(), true};
 }
 
 at::TensorBase tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes,

@@ -12,6 +12,8 @@ void register_allocators();
 runtime::Buffer& buffer_of(const c10::Storage& storage);
 // Records nothing, and takes no memory yet.
 at::TensorBase new_tensor(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype);
+// Takes over a buffer from `runtime::make_buffer`.
+c10::Storage storage_on(runtime::Buffer* buffer);
 // A tensor of the same device as the storage.
 at::TensorBase tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes,
                          c10::IntArrayRef strides, int64_t offset);

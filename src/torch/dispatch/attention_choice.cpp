@@ -14,6 +14,8 @@ namespace {
 
 using at::Tensor;
 
+thread_local bool tracing_for_device = false;
+
 // Must accept no more than the lowerings in `ops/attention.cpp` do.
 bool can_fuse(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
               double dropout, bool grouped) {
@@ -53,8 +55,9 @@ int64_t choose(const Tensor& query, const Tensor& key, const Tensor& value,
     if (cpu_fuses(query, key, value, mask, dropout)) {
       choice = at::SDPBackend::flash_attention;
     } else if (at::globalContext().userEnabledOverrideableSDP() &&
-               std::ranges::none_of(std::array{&query, &key, &value, &mask},
-                                    [](const Tensor* x) { return is_transformed(*x); })) {
+               (tracing_for_device ||
+                std::ranges::none_of(std::array{&query, &key, &value, &mask},
+                                     [](const Tensor* x) { return is_transformed(*x); }))) {
       choice = at::SDPBackend::overrideable;
     }
   }
@@ -62,6 +65,8 @@ int64_t choose(const Tensor& query, const Tensor& key, const Tensor& value,
 }
 
 }  // namespace
+
+void trace_for_device(bool tracing) { tracing_for_device = tracing; }
 
 void register_attention_choice(torch::Library& library) {
   library.impl("_fused_sdp_choice", TORCH_FN(choose));

@@ -7,6 +7,7 @@
 
 #include "runtime/record/record.h"
 #include "support/lru.h"
+#include "torch/device/capture.h"
 #include "torch/device/device.h"
 #include "torch/device/host_tensor.h"
 #include "torch/device/storage.h"
@@ -223,13 +224,17 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
     signature = infer_shapes(op, invocation, arguments);
     if (signature) signatures.insert(invocation, signature);
   }
+  std::optional<Draw> draw;
   if (op.seeded) {
-    const RandomStream stream = next_stream(
-        op.generator >= 0 ? arguments[op.generator].toOptional<at::Generator>() : std::nullopt);
-    invocation.scalars.insert(invocation.scalars.end(), {stream.key, stream.counter});
+    draw = next_draws(
+        op.generator >= 0 ? arguments[op.generator].toOptional<at::Generator>() : std::nullopt, 1);
+    std::ranges::copy(draw->stream(), std::back_inserter(invocation.scalars));
   }
   const bool known = signature != nullptr;
-  if (known && record(std::move(signature), arguments, own)) return;
+  if (known && record(std::move(signature), arguments, own)) {
+    if (draw) Capture::note(*draw);
+    return;
+  }
   SignaturePtr learned;
   own.results = run_now(op, invocation, arguments, deferrable && !known ? &learned : nullptr);
   ++op.aten_calls;

@@ -63,7 +63,6 @@ class LoweredOp : public OpSignature {
       if (node.op != ir::kMatmul || node.shape[0] != 1) continue;
       const ir::Value& right = node.inputs[1];
       if (builder[right.node].op != ir::Op::Buffer) continue;
-      weight = builder[right.node].slot();
       weight_bytes = ir::numel_hint(right.shape()) * ir::size_of(right.dtype);
     }
     lowered = true;

@@ -16,6 +16,9 @@ const std::vector<const Op*>& lowered_ops();
 // The ops that only change sizes and strides, or are otherwise not recorded.
 void register_metadata_ops(torch::Library& library);
 void register_attention_choice(torch::Library& library);
+// Says whether this thread's fake tensors stand for a graph that the device itself is going to run,
+// and that may therefore have the device's own ops.
+void trace_for_device(bool tracing);
 void register_autocast();
 
 }  // namespace tarry::aten
