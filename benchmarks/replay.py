@@ -39,7 +39,11 @@ def small_layer_turns(compiled: bool, trains: bool) -> Iterator[dict]:
     while True:
         new = seconds_of(engine, lambda: step(next(new_sizes)), CALLS)
         known = seconds_of(engine, partial(step, 3), CALLS)
-        yield {"new": new, "known": known, "compiles": count(engine, "programs_compiled") - compiles}
+        yield {
+            "new": new,
+            "known": known,
+            "compiles": count(engine, "programs_compiled") - compiles,
+        }
 
 
 def small_layers() -> Iterator[Finding]:
@@ -48,7 +52,9 @@ def small_layers() -> Iterator[Finding]:
         recorded, compiled = race(*(partial(small_layer_turns, c, trains) for c in (False, True)))
         for sizes in ("new", "known"):
             ratio = median_ratio(column(recorded, sizes), column(compiled, sizes))
-            yield Finding(f"times as fast as recording: {label}, {sizes} sizes", ratio, at_least=2.5)
+            yield Finding(
+                f"times as fast as recording: {label}, {sizes} sizes", ratio, at_least=2.5
+            )
         yield Finding("programs compiled at new sizes", compiled[-1]["compiles"], at_most=0)
 
 

@@ -143,6 +143,7 @@ void bind_engine(py::module_& module) {
   module.def("set_guard", runtime::set_guard);
   module.def("stats", read_stats);
   module.def("reset_stats", [] {
+    const Lock lock = runtime::lock_runtime();
     stats().reset();
     for (runtime::Device* device : runtime::devices()) device->allocator.reset_peak();
   });

@@ -1,6 +1,7 @@
 // A map that forgets its least recently used entries once their costs pass a budget.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <list>
 #include <unordered_map>

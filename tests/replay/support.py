@@ -19,7 +19,9 @@ class Backend:
         config.log_cuts, logged = 1, config.log_cuts  # a failing test then shows the reason
         function = compile_graph(graph, examples)
         config.log_cuts = logged
-        self.forms.append("Python" if function == graph.forward else type(function.__self__).__name__)
+        self.forms.append(
+            "Python" if function == graph.forward else type(function.func.__self__).__name__
+        )
         return function
 
 

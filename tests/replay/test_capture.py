@@ -159,6 +159,15 @@ def test_constants_calls_and_other_graphs_inside_a_capture():
     assert_same(exponential, torch.full((2, 2), 4.0).matrix_exp())
 
 
+def test_replays_join_a_step_that_forbids_cuts():
+    x = torch.ones(2, device="xla")
+    graph, y = capture(lambda: torch.cat([x.mul_(2), x + 1]))
+    start_counting()
+    with tarry.step(full_graph=True):
+        graph.replay(), graph.replay()
+    assert y.tolist() == [4, 4, 5, 5] and counts("programs_launched") == 1
+
+
 def test_other_threads_go_on_during_a_capture():
     x, seen = torch.ones(2, device="xla"), []
 

@@ -148,7 +148,9 @@ def test_results_and_constants_are_new_at_each_call():
         counter += x
         return counter, torch.tensor([3, 4], device=x.device), torch.zeros_like(x)
 
-    check(function, ["Forward"], torch.randn(2), use=lambda results, x: [y.add_(1) for y in results])
+    check(
+        function, ["Forward"], torch.randn(2), use=lambda results, x: [y.add_(1) for y in results]
+    )
 
 
 def test_a_write_counts_in_the_version():
@@ -323,7 +325,10 @@ def test_modes(mode, inside):
         compiled = mode()(torch.compile(function, backend=backend))
     for _ in range(ROUNDS):
         got, wanted = compiled(*arguments), mode()(function)(*arguments)
-        assert (got.requires_grad, got.is_inference()) == (wanted.requires_grad, wanted.is_inference())
+        assert (got.requires_grad, got.is_inference()) == (
+            wanted.requires_grad,
+            wanted.is_inference(),
+        )
         assert_same(got, wanted)
     assert "Python" not in backend.forms
 
@@ -364,6 +369,8 @@ def test_a_compiled_optimizer():
         return model.state_dict()
 
     assert_same(train("xla", torch.compile), train("cpu", lambda step: step))
+    if hasattr(torch._dynamo.variables.optimizer.OptimizerVariable, "_safe_to_set_capturable"):
+        assert counts("ops_replayed") > 0
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
@@ -391,3 +398,19 @@ def test_generation_compiles_nothing_at_new_lengths(cache):
     generate(11, 9)
     assert backend.forms == ["Forward"] * graphs
     assert tarry.config.device != "cpu" or counts("programs_compiled") == 0
+
+
+def test_explain_points_to_replay_until_it_is_used():
+    def function(x):
+        for _ in range(60):
+            x = x.sin() + 1
+        return x
+
+    x = torch.ones(2, device="xla")
+    for callee, is_advised in ((function, True), (torch.compile(function), False)):
+        for _ in range(2):
+            with tarry.explain() as report:
+                for _ in range(ROUNDS):
+                    x = callee(x)
+                    tarry.sync()
+        assert ("docs/replay.md" in str(report)) == is_advised

@@ -1,5 +1,7 @@
 """When recorded ops run."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -105,28 +107,54 @@ def test_a_full_graph_outranks_inner_steps_and_automatic_cuts():
     assert (x.item(), counts("programs_launched")) == (20, 1)
 
 
-def test_only_the_layers_of_inference_start_early():
-    def launches(weights, then=lambda result: None):
-        start_counting()
-        x = torch.ones(3, 64, device="xla")
-        for weight in weights:
-            x = x @ weight + 1
-        then(x)
-        count = counts("programs_launched")
-        assert x.tolist() == [[13] * 64] * 3
-        return count
-
-    layers = [torch.eye(64).to("xla").requires_grad_() for _ in range(12)]
+@pytest.fixture
+def two_threads():
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
-    tarry.config.early_launch_bytes = 4 * layers[0].nbytes
-    training = launches(layers, lambda x: x.sum().backward())
-    with torch.no_grad():
-        inference, recurrence = launches(layers), launches(layers[:1] * 12)
-        tarry.config.early_launch_bytes = 0
-        turned_off = launches(layers)
+    yield
     torch.set_num_threads(threads)
-    assert (inference, training, recurrence, turned_off) == (2, 0, 0, 0)
+
+
+def early_launches(rows, widths=(64,) * 13, then=lambda result: None):
+    """For a stack of layers, when four square ones are worth a launch."""
+    weights = [torch.eye(*sizes).to("xla").requires_grad_() for sizes in itertools.pairwise(widths)]
+    start_counting()
+    x = torch.ones(rows, 64, device="xla")
+    for weight in weights:
+        x = x @ weight + 1
+    then(x)
+    count = counts("programs_launched")
+    assert x[:, :64].tolist() == [[len(widths)] * 64] * rows
+    return count
+
+
+def test_inference_starts_early_at_the_same_places_for_any_batch(two_threads):
+    tarry.config.early_launch_bytes = 4 * 64 * 64 * 4
+    with torch.no_grad():
+        assert [early_launches(rows) for rows in (1, 3, 2000)] == [2, 2, 2]
+        tarry.config.early_launch_bytes = 0
+        assert early_launches(3) == 0
+
+
+def test_fusion_is_given_up_only_for_a_long_wait_and_a_small_result(two_threads):
+    tarry.config.early_launch_bytes = 4 * 64 * 64 * 4
+
+    def launches(rows, outputs):
+        x, weight = torch.ones(rows, 256, device="xla"), torch.ones(256, outputs, device="xla")
+        start_counting()
+        x = x @ weight
+        for _ in range(10):
+            x = x + 1
+        return counts("programs_launched")
+
+    with torch.no_grad():
+        assert (launches(1, 256), launches(1, 80), launches(99, 256)) == (1, 0, 0)
+
+
+def test_training_starts_early_only_if_it_waits_for_python(two_threads):
+    tarry.config.early_launch_bytes = 4 * 64 * 64 * 4
+    small, large = (early_launches(n, then=lambda x: x.sum().backward()) for n in (3, 2000))
+    assert small > 2 and large == 0
 
 
 def unrolled(device, width=256, rounds=40):
@@ -139,14 +167,11 @@ def unrolled(device, width=256, rounds=40):
     return state.detach(), *torch.autograd.grad(state.square().sum(), weight)
 
 
-def test_a_long_recurrence_starts_early_if_it_has_work_to_overlap():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
+def test_a_long_recurrence_starts_early_if_it_has_work_to_overlap(two_threads):
     launches = []
     for options in ({}, {"width": 16}, {"rounds": 4}):
         start_counting()
         got = unrolled("xla", **options)
         launches.append(counts("programs_launched"))
         torch.testing.assert_close([x.cpu() for x in got], list(unrolled("cpu", **options)))
-    torch.set_num_threads(threads)
     assert launches[0] > 2 and launches[1:] == [0, 0]

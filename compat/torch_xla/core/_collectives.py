@@ -4,7 +4,6 @@ They are recorded like other ops. Tarry manages layouts and channels itself, so 
 `channel_id` and `use_global_device_ids` are ignored.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,36 +14,8 @@ from torch import Tensor
 from torch_xla import _nests, _ranks, _steps
 from torch_xla._engine import tarry
 from torch_xla._ranks import Groups
-
-Ranks = tuple[int, ...]
-
-_OPS = {
-    "sum": dist.ReduceOp.SUM,
-    "mul": dist.ReduceOp.PRODUCT,
-    "and": dist.ReduceOp.BAND,
-    "or": dist.ReduceOp.BOR,
-    "min": dist.ReduceOp.MIN,
-    "max": dist.ReduceOp.MAX,
-}
-
-_groups: dict[Ranks, dist.ProcessGroup] = {}
-
-os.register_at_fork(after_in_child=_groups.clear)
-
-
-def _group_of(ranks: Ranks) -> dist.ProcessGroup:
-    """Creates the group on first use. The default group is left for the script to create."""
-    if ranks not in _groups:
-        store = dist.PrefixStore(",".join(map(str, ranks)), _ranks.store())
-        place = ranks.index(_ranks.rank())
-        _groups[ranks] = tarry.distributed.new_process_group(store, place, len(ranks))
-    return _groups[ranks]
-
-
-def _op(reduce_type: str) -> Any:
-    if reduce_type not in _OPS:
-        raise ValueError(f"reduce_type must be one of {', '.join(_OPS)}, not {reduce_type!r}")
-    return _OPS[reduce_type]
+from torch_xla.core import _communication
+from torch_xla.core._communication import Ranks, group_of, reduction
 
 
 def _scale_(tensor: Tensor, scale: float) -> Tensor:
@@ -53,9 +24,9 @@ def _scale_(tensor: Tensor, scale: float) -> Tensor:
 
 @torch.no_grad()
 def _reduce_(reduce_type: str, tensors: Sequence[Tensor], scale: float, ranks: Ranks) -> None:
-    op = _op(reduce_type)
+    reduction(reduce_type)  # a wrong name is an error with one rank too
     if len(ranks) > 1:
-        tarry.distributed.all_reduce_many(tensors, _group_of(ranks), op)
+        _communication.all_reduce(list(tensors), reduce_type, ranks)
     for tensor in tensors:
         _scale_(tensor, scale)
 
@@ -93,7 +64,7 @@ class _Stack(torch.autograd.Function):
         if len(ranks) == 1:
             return value[None].clone()
         stacked = value.new_empty(len(ranks), *value.shape)
-        dist.all_gather(list(stacked), value.contiguous(), _group_of(ranks))
+        _communication.all_gather(stacked, value, ranks)
         return stacked
 
     @staticmethod
@@ -165,14 +136,15 @@ def reduce_scatter(
     channel_id: int | None = None,
     use_global_device_ids: bool | None = None,
 ) -> Any:
-    op, ranks = _op(reduce_type), _ranks.members(groups)
+    reduction(reduce_type)
+    ranks = _ranks.members(groups)
 
     def scatter(value: Tensor) -> Tensor:
         parts = _parts(value, scatter_dim, shard_count, ranks).contiguous()
         if len(ranks) == 1:
             return _scale_(parts[0], scale)
         own = parts.new_empty(parts.shape[1:])
-        dist.reduce_scatter(own, list(parts), op, _group_of(ranks))
+        _communication.reduce_scatter(own, parts, reduce_type, ranks)
         return _scale_(own, scale)
 
     return _each(scatter, input, output)
@@ -190,7 +162,7 @@ def all_to_all(
     parts = _parts(value, split_dimension, split_count, ranks).contiguous()
     if len(ranks) > 1:
         sent, parts = parts, torch.empty_like(parts)
-        dist.all_to_all_single(parts, sent, group=_group_of(ranks))
+        _communication.all_to_all(parts, sent, [], [], ranks)
     return torch.cat(parts.unbind(), concat_dimension)
 
 
@@ -206,7 +178,7 @@ def collective_permute(value: Tensor, pairs: Sequence[Sequence[int]]) -> Tensor:
     received = sent = value.detach()[None][: sum(sends)].contiguous()
     if len(ranks) > 1:
         received = value.new_empty(sum(receives), *value.shape)
-        dist.all_to_all_single(received, sent, receives, sends, _group_of(ranks))
+        _communication.all_to_all(received, sent, receives, sends, ranks)
     return received[0].clone() if any(receives) else torch.zeros_like(value)
 
 
@@ -217,9 +189,8 @@ def collective_broadcast(
     if root_ordinal not in ranks:
         raise ValueError(f"the root, {root_ordinal}, is not among the ranks {list(ranks)}")
     if len(ranks) > 1:
-        group = _group_of(ranks)
         for tensor in tensors:
-            dist.broadcast(tensor.detach(), group=group, group_src=ranks.index(root_ordinal))
+            _communication.broadcast(tensor.detach(), root_ordinal, ranks)
 
 
 def broadcast_master_param(model: torch.nn.Module) -> None:
@@ -231,7 +202,7 @@ def _exchange(data: Any) -> list[Any]:
     """Gathers `data` from every rank. It also acts as a barrier."""
     everyones = [data] * _ranks.size()
     if len(everyones) > 1:
-        dist.all_gather_object(everyones, data, _group_of(_ranks.members(None)))
+        dist.all_gather_object(everyones, data, group_of(_ranks.members(None)))
     return everyones
 
 
@@ -252,4 +223,4 @@ def reduce_gradients(
 ) -> None:
     if len(ranks := _ranks.members(groups)) > 1:
         parameters = (p for group in optimizer.param_groups for p in group["params"])
-        tarry.distributed.average_gradients(parameters, _group_of(ranks))
+        tarry.distributed.average_gradients(parameters, group_of(ranks))

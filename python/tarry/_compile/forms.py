@@ -7,6 +7,8 @@
 """
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,9 +25,28 @@ Level = native.Level
 
 
 def choose(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    graph, attributes = _lift_attributes(graph)
+    return functools.partial(_choose(graph, [*attributes, *examples]).call, *attributes)
+
+
+def _lift_attributes(graph: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:
+    """Makes the tensors that a graph holds, such as an optimizer's state, its first arguments."""
+    lifted, tensors, placeholders = torch.fx.Graph(), [], {}
+    for node in graph.graph.find_nodes(op="get_attr"):
+        if isinstance(tensor := operator.attrgetter(node.target)(graph), Tensor):
+            placeholders[node] = lifted.placeholder(node.name)
+            placeholders[node].meta = node.meta
+            tensors.append(tensor)
+    if not tensors:
+        return graph, []
+    lifted.output(lifted.graph_copy(graph.graph, placeholders))
+    return torch.fx.GraphModule(graph, lifted), tensors
+
+
+def _choose(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> "Form":
     trace = Trace(graph, examples)
     if not trace.has_gradients():
-        return Forward(graph, trace).call
+        return Forward(graph, trace)
     results = trace.results()
     if (
         sum(x.requires_grad for x in results) == 1
@@ -33,10 +54,10 @@ def choose(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[...
         and not trace.shared_storages(results)
     ):
         with contextlib.suppress(NotImplementedError):
-            return Fused(graph, trace, examples).call
+            return Fused(graph, trace, examples)
     if not trace.follows_autograd():
         raise NotImplementedError("it has a custom gradient, and more than one plain result")
-    return Tracked(graph, trace).call
+    return Tracked(graph, trace)
 
 
 def _level_by_storage(storages: set[int]) -> Callable[[Call], Any]:
@@ -93,7 +114,9 @@ class Forward(Form):
     def __init__(self, graph: torch.fx.GraphModule, trace: Trace) -> None:
         results = trace.results()
         shared = trace.shared_storages(results)
-        super().__init__(graph, trace, results, _level_by_storage(shared | trace.written), not shared)
+        super().__init__(
+            graph, trace, results, _level_by_storage(shared | trace.written), not shared
+        )
         modes = {call.inference_mode for call in trace.calls}
         if len(modes) > 1:
             raise NotImplementedError("only a part of it is in inference mode")

@@ -38,6 +38,21 @@ def _fake_arguments(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> lis
     return fakes
 
 
+@contextlib.contextmanager
+def _restoring_modes() -> Iterator[None]:
+    """A graph that raises may leave `no_grad`, autocast or a transform such as `vmap` open."""
+    transforms = torch._C._functorch.get_dynamic_layer_stack_depth()
+    autocasts = torch.autocast_increment_nesting()
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()), torch._C._PreserveDispatchKeyGuard():
+            yield
+    finally:
+        torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(transforms)
+        while torch.autocast_decrement_nesting() >= autocasts:
+            pass
+        torch.clear_autocast_cache()  # of fakes
+
+
 class Trace:
     """Raises NotImplementedError if the graph does more than a list of ATen calls can."""
 
@@ -87,9 +102,7 @@ class Trace:
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
-            stack.enter_context(torch._C._PreserveDispatchKeyGuard())
+        with _restoring_modes(), contextlib.ExitStack() as stack:
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(self._mode)
             if self.symbols:  # many of ATen's composite ops take symbolic sizes only in Python
@@ -97,13 +110,8 @@ class Trace:
                 if not self._guards:
                     stack.enter_context(self._mode.shape_env.suppress_guards())
             if torch._C._autograd._saved_tensors_hooks_is_enabled():
-                hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._saved.__getitem__)
-                stack.enter_context(hooks)
-            # A graph that raises may leave a transform such as `vmap` open.
-            functorch = torch._C._functorch
-            depth = functorch.get_dynamic_layer_stack_depth()
-            stack.callback(functorch.pop_dynamic_layer_stack_and_undo_to_depth, depth)
-            stack.callback(torch.clear_autocast_cache)
+                unpack = self._saved.__getitem__
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(self._pack, unpack))
             stack.callback(native.trace_for_device, False)
             native.trace_for_device(True)
             yield

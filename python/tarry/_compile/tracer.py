@@ -67,12 +67,16 @@ class Tracer(TorchDispatchMode):
     ) -> Any:
         result = op(*args, **(kwargs or {}))
         schema = op._schema
-        results = list(flatten(result if len(schema.returns) > 1 else [result][: len(schema.returns)]))
+        results = list(
+            flatten(result if len(schema.returns) > 1 else [result][: len(schema.returns)])
+        )
         if results and op.namespace in ("aten", "prim") and not schema.is_mutable:
             # A question about sizes, or an op such as `contiguous` that had nothing to do.
             if not any(isinstance(x, Tensor) for x in results) or (args and result is args[0]):
                 return result
-        arguments = dict(zip((x.name for x in schema.arguments), args, strict=False)) | (kwargs or {})
+        arguments = dict(zip((x.name for x in schema.arguments), args, strict=False)) | (
+            kwargs or {}
+        )
         self._check(op, arguments, results)
         aliases = any(x.alias_info is not None for x in schema.arguments)
         if op in _VIEWS:
@@ -90,7 +94,9 @@ class Tracer(TorchDispatchMode):
                 self.fault = f"{op} takes a tensor that is not among the graph's arguments"
         for x in results:
             is_dense = isinstance(x, FakeTensor) and x.layout == torch.strided and not x.is_nested
-            if not (is_dense or x is None or (op.namespace == "aten" and isinstance(x, int | Symbolic))):
+            if not (
+                is_dense or x is None or (op.namespace == "aten" and isinstance(x, int | Symbolic))
+            ):
                 self.fault = f"{op} returns something that is not a dense tensor"
 
 

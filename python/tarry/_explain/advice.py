@@ -10,6 +10,7 @@ from tarry._sites import Site
 
 _MOST = 5
 _LEAST_REPEATS = 3  # anything rarer is assumed not to be in a loop
+_LEAST_OPS_TO_REPLAY = 100  # in a program; a shorter one gains less than guards cost
 _REMEDIES = {
     Cause.OP_NEEDS_VALUES: (
         "Its results' sizes, or the op itself, need the values. Prefer a form with fixed "
@@ -32,7 +33,8 @@ class Advice(NamedTuple):
 
 def advise(account: Account) -> list[Advice]:
     found = [*_stalls(account), *_aten_calls(account), *_recompiles(account)]
-    return sorted(found, key=lambda advice: -advice.gain)[:_MOST]
+    # Replay comes last, since cuts and recompiles would stand in its way too.
+    return [*sorted(found, key=lambda advice: -advice.gain), *_replay(account)][:_MOST]
 
 
 def _stalls(account: Account) -> Iterator[Advice]:
@@ -83,4 +85,19 @@ def _recompiles(account: Account) -> Iterator[Advice]:
             f"{duration(seconds)}. The latest change: {latest.detail}.",
             "Run the same ops in each step; sizes and numbers may vary. If a part must change, "
             "put tarry.sync() around it, so that the rest is reused.",
+        )
+
+
+def _replay(account: Account) -> Iterator[Advice]:
+    runs = [run for run in account.of(Activity.RUN) if run.count >= _LEAST_REPEATS]
+    ops = sum(run.ops for run in runs if run.ops >= _LEAST_OPS_TO_REPLAY * run.count)
+    python, device = account.seconds - account.time(Activity.WAIT), account.time(Activity.RUN)
+    # Ops that are replayed already do not count as recorded.
+    if ops and account.count(Activity.RECORD) > ops / 2 and python > device:
+        yield Advice(
+            python - device,
+            max(runs, key=lambda run: run.ops).site,
+            f"the step waits for Python, which takes {duration(python)} to record what runs in "
+            f"{duration(device)}.",
+            "Replay it with torch.compile or torch.accelerator.Graph: see docs/replay.md.",
         )

@@ -1,15 +1,18 @@
 """Patches for the parts of PyTorch that rewrite or trace ops."""
 
+import types
 from typing import Any
 
 import torch
 
 from tarry import _compile
-from tarry._patches.tools import Function, replaces
+from tarry._imports import after_import
+from tarry._patches.tools import NAME, Function, replaces
 
 
 def apply() -> None:
     _patch_compile()
+    after_import("torch._dynamo.variables.optimizer", _patch_compiled_optimizers)
 
 
 def _patch_compile() -> None:
@@ -20,3 +23,14 @@ def _patch_compile() -> None:
         if _compile.uses_device(graph, inputs):
             return _compile.compile_graph(graph, inputs)
         return original(self, graph, inputs, **rest)
+
+
+def _patch_compiled_optimizers(module: types.ModuleType) -> None:
+    """Counts a compiled optimizer's steps on the device, as for CUDA, so that it can be replayed."""
+    if not hasattr(module.OptimizerVariable, "_safe_to_set_capturable"):
+        return
+
+    @replaces(module.OptimizerVariable, "_safe_to_set_capturable")
+    def is_safe(original: Function, self: Any, group: dict[str, Any]) -> Any:
+        others = [x for x in group["params"] if x.device.type != NAME or x in self.value.state]
+        return original(self, group | {"params": others})

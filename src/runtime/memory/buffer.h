@@ -37,6 +37,7 @@ struct Buffer {
   // What dispatch knows of the tensors on it: see torch/dispatch/write_kind.h.
   std::atomic<void*> first_tensor = nullptr;
   std::atomic<bool> zeroed = false;
+  bool profiled = false;  // PyTorch's profiler has been told of its storage
 
   // Guarded by the runtime's lock. The vectors are empty unless several threads read the buffer.
   struct Use {

@@ -112,21 +112,25 @@ Capture::Created Capture::replay(std::span<Buffer* const> arguments,
     buffers.push_back(created[i] ? created[i].get() : trace_.slots[i].buffer.get());
   }
   Recorder& own = Recorder::current();
-  const bool alone = mode_ == Mode::Divert && !diverts() && own.whole_steps == 0;
+  const bool runs_in_place = mode_ == Mode::Divert && !diverts();
+  const bool alone = runs_in_place && own.whole_steps == 0;
   record_together([&] {
     Lock lock = lock_runtime();
     if (alone) own.cut(lock, "the replay of a graph");
+    const size_t first_slot = own.trace.slots.size(), first_record = own.trace.records.size();
     append_to(own, lock, buffers, scalars);
     stats().ops_replayed += std::ssize(trace_.records);
-    if (!alone) return;
-    // Another graph may read these buffers, even once their tensors are gone. If another thread has
-    // cut the replay, its first part has already renewed some of them.
-    const bool uncut = own.trace.records.size() == trace_.records.size();
+    if (!runs_in_place) return;
+    // If another thread has cut the replay, its first part has already renewed some results.
+    const bool uncut = own.trace.records.size() == first_record + trace_.records.size();
     for (const Slot& shared : trace_.slots) {
       Slot* const slot = shared.buffer ? own.find_slot(*shared.buffer) : nullptr;
-      if (slot != nullptr) slot->held = true, slot->renewed = shared.renewed && uncut;
+      if (slot == nullptr) continue;
+      slot->held = true;  // another graph may read it, even once its tensors are gone
+      slot->renewed |= shared.renewed && uncut && slot >= own.trace.slots.data() + first_slot;
     }
     created.clear();
+    if (!alone) return;
     own.cut(lock, "the replay of a graph");
     Executor::wake_all();
   });

@@ -50,6 +50,9 @@ void CutPolicy::count_record(const Trace& trace) {
   has_gradients_ = has_gradients_ || !host().is_inferring();
 }
 
+// A graph's guards and arguments take longer than a launch, however few its ops.
+void CutPolicy::count_call(bool is_graph) { calls_ += is_graph ? kCallsPerLaunch : 1; }
+
 // A loop without syncs must be cut at the same place in each iteration to hit the program cache. So
 // after a cut at the limit, the next cut falls where the same sequence of records recurs.
 bool CutPolicy::is_full(const Trace& trace, Allocator& allocator) const {

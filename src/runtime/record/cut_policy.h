@@ -13,8 +13,8 @@ class CutPolicy {
 
   // Call this after each record.
   void count_record(const Trace& trace);
-  // Call this after each call from the user's program, whether it has added one record or many.
-  void count_call() { ++calls_; }
+  // Call this after each call from the user's program: of one op, or of a whole graph.
+  void count_call(bool is_graph);
 
   // Whether the trace has reached a limit.
   bool is_full(const Trace& trace, Allocator& allocator) const;

@@ -44,7 +44,7 @@ void record_together(const std::function<void()>& body) {
   }
   --own.open_calls;
   lock.lock();
-  own.end_call(lock);
+  own.end_call(lock, true);
 }
 
 std::shared_ptr<Buffer> make_guard(std::vector<BufferView> sources) {

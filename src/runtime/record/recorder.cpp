@@ -109,7 +109,7 @@ void Recorder::begin_call(Lock& lock, bool splits_fusion) {
   Executor::wake_all();
 }
 
-void Recorder::end_call(Lock& lock) {
+void Recorder::end_call(Lock& lock, bool is_graph) {
   if (whole_steps > 0 || trace.records.empty()) return;
   if (settings().mode.number() == kEager) {
     cut(lock, "the eager mode");
@@ -117,12 +117,14 @@ void Recorder::end_call(Lock& lock) {
     return raise_failure();
   }
   if (open_calls > 0) return;
-  policy.count_call();
+  policy.count_call(is_graph);
   if (policy.is_full(trace, stream_->device.allocator)) {
     const uint64_t context = policy.context();
     cut(lock, {"the limit on pending work", Cause::Kind::PendingLimit});
     policy.cut_again_at(context);
     Executor::wake_all();
+  } else if (is_graph) {
+    begin_call(lock, true);  // much Python may pass before the next op
   }
 }
 
@@ -151,7 +153,9 @@ void Recorder::add(OpUse op) {
     if (is_async) trace.slots[slot].held = true;
     trace.operands.push_back({slot, op.operands[i].offset});
   }
-  if (!signature.is_guard) ++stats().ops_recorded;
+  // The runtime's lock orders these increments, so they need not lock the bus.
+  std::atomic<int64_t>& recorded = stats().ops_recorded;
+  if (!signature.is_guard) recorded.store(recorded.load() + 1, std::memory_order_relaxed);
   trace.work += signature.work;
   trace.has_calls = trace.has_calls || (!signature.lowered && !is_async);
   if (index == 0) trace.raises_before = Failure::raises();

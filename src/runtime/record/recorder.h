@@ -43,7 +43,7 @@ class Recorder {
   void append(Lock& lock, OpUse op);
   // Owner thread only. These make the cuts that are due before and after a call by the user.
   void begin_call(Lock& lock, bool splits_fusion);
-  void end_call(Lock& lock);
+  void end_call(Lock& lock, bool is_graph = false);
   // Owner thread only. Waits until the stream has room, and launches the trace.
   void cut(Lock& lock, Cause cause);
   // Any thread. If the stream is full, it waits for room without cutting, so call it in a loop.

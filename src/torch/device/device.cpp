@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -154,7 +155,10 @@ void register_device() {
               c10::get_privateuse1_backend(), "' has taken it");
   host().thread_count = at::get_num_threads;
   host().is_inferring = [] {
-    return !c10::GradMode::is_enabled() && torch::autograd::get_current_graph_task_id() < 0;
+    // A custom autograd function turns both modes of gradients off, as does the inference mode.
+    const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+    return !state.get_grad_mode() && (state.get_fw_grad_mode() || state.get_inference_mode()) &&
+           torch::autograd::get_current_graph_task_id() < 0;
   };
   c10::impl::registerDeviceGuard(kDeviceType, new Guard());
   at::RegisterPrivateUse1HooksInterface(new Hooks());

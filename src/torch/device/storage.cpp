@@ -21,9 +21,10 @@ namespace {
 // Reports storages to the profiler when they are created and freed, so that it can attribute them
 // to ops. Their memory is allocated only when the program runs, and never if they are fused away.
 void report_to_profiler(runtime::Buffer* buffer, int64_t change) {
-  static std::atomic<int64_t> total = 0;
+  static std::atomic<int64_t> total = 0;  // of those made while it listens, as on the CPU
+  if (change > 0) buffer->profiled = c10::memoryProfilingEnabled();
+  if (!buffer->profiled) return;
   const int64_t now = total.fetch_add(change, std::memory_order_relaxed) + change;
-  if (change == 0 || !c10::memoryProfilingEnabled()) return;
   c10::reportMemoryUsageToProfiler(
       buffer, change, now, now, {kDeviceType, static_cast<c10::DeviceIndex>(buffer->device.index)});
 }
@@ -39,9 +40,18 @@ void release_buffer(void* context) {
 // for overlap. The ranges are distinct, and lie outside the valid address space.
 void* new_token(size_t bytes) {
   constexpr uint64_t kFirst = uint64_t{1} << 62;
-  static std::atomic<uint64_t> next = 0;
-  const uint64_t offset = next.fetch_add((bytes + 64) / 64 * 64, std::memory_order_relaxed);
-  return std::bit_cast<void*>(kFirst + offset % (kFirst / 2));
+  static std::atomic<uint64_t> unclaimed = 0;
+  // Each thread claims a block at a time, which saves most tensors an atomic operation.
+  thread_local struct {
+    uint64_t next = 0, left = 0;
+  } own;
+  const uint64_t size = (bytes + 64) / 64 * 64;
+  if (size > own.left) {
+    own.left = std::max<uint64_t>(size, 1 << 20);
+    own.next = unclaimed.fetch_add(own.left, std::memory_order_relaxed);
+  }
+  own.left -= size;
+  return std::bit_cast<void*>(kFirst + std::exchange(own.next, own.next + size) % (kFirst / 2));
 }
 
 c10::DataPtr pointer_to(runtime::Buffer* buffer) {

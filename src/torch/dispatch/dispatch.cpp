@@ -27,13 +27,29 @@ class Signatures {
     return *instance;
   }
 
+  // A thread keeps the lowered signatures that it has used last, and finds those without the lock.
+  struct Recent {
+    Words key;
+    SignaturePtr signature;
+  };
+  static constexpr size_t kRecent = 256;
+  using RecentTable = std::array<Recent, kRecent>;
+
   // Returns false on a miss. A cached decline gives a null signature and `invocation.declined`.
-  bool find(Invocation& invocation, SignaturePtr& signature) {
-    const std::lock_guard lock(mutex_);
-    const Entry* known = table_.find(invocation.key);
-    if (known == nullptr) return false;
-    signature = known->signature;
-    if (known->declined) invocation.declined = known->declined;
+  bool find(Invocation& invocation, RecentTable& recent, SignaturePtr& signature) {
+    Recent& own = recent[WordsHash()(invocation.key) % kRecent];
+    if (!own.signature || own.key != invocation.key) {
+      const std::lock_guard lock(mutex_);
+      const Entry* known = table_.find(invocation.key);
+      if (known == nullptr) return false;
+      if (known->declined) invocation.declined = known->declined;
+      signature = known->signature;
+      if (!signature || !signature->lowered || invocation.key.size() > kLongestRecent) return true;
+      own.key = invocation.key;
+      own.signature = signature;
+    } else {
+      signature = own.signature;
+    }
     return true;
   }
 
@@ -50,6 +66,7 @@ class Signatures {
   };
 
   static constexpr int64_t kMostWords = 1 << 18;
+  static constexpr size_t kLongestRecent = 64;
 
   std::mutex& mutex_ = mutex_of(Rank::Signatures);
   Lru<Words, Entry, WordsHash> table_;
@@ -61,6 +78,7 @@ struct Scratch {
   std::vector<runtime::BufferView> operands;
   std::vector<int> order;
   c10::Stack results;
+  Signatures::RecentTable recent;
 };
 
 // Recording is re-entrant: a kernel that resizes its `out`, a signal handler, a finalizer or a
@@ -212,7 +230,7 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
   invocation.declined = nullptr;
   SignaturePtr signature;
   if (op.lowering != nullptr) {
-    if (!signatures.find(invocation, signature)) {
+    if (!signatures.find(invocation, own.recent, signature)) {
       signature = make_lowered_signature(op, invocation, arguments);
       signatures.insert(invocation, signature);
     }
@@ -220,7 +238,8 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
   }
   // A kernel without a generator argument uses the CPU's global one, so it cannot be deferred.
   const bool deferrable = op.deferrable && (!op.seeded || op.generator >= 0);
-  if (!signature && deferrable && (!signatures.find(invocation, signature) || !signature)) {
+  if (!signature && deferrable &&
+      (!signatures.find(invocation, own.recent, signature) || !signature)) {
     signature = infer_shapes(op, invocation, arguments);
     if (signature) signatures.insert(invocation, signature);
   }
@@ -259,7 +278,7 @@ void dispatch(const Op& op, c10::Stack& stack) {
   const ScratchLease lease;
   Scratch& own = lease.own;
   with_torch_errors([&] { record_or_run(op, arguments, own); });
-  stack.resize(first);
+  stack.erase(stack.begin() + static_cast<int64_t>(first), stack.end());
   for (c10::IValue& result : own.results) stack.push_back(std::move(result));
 }
 

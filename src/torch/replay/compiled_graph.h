@@ -2,8 +2,6 @@
 // again are captured, and from then on a call only copies the capture's records into the trace.
 #pragma once
 
-#include <cstddef>
-
 #include "support/lru.h"
 #include "torch/device/capture.h"
 #include "torch/replay/aten_graph.h"

@@ -140,6 +140,29 @@ def without_a_default_group(rank, folder):
     xm.master_print("checked", flush=True)
 
 
+def check_compiled(rank, device):
+    def communicate(x):
+        total = xm.all_reduce("sum", x * 2, scale=0.5)
+        several = [x + 1, x + 2]
+        xm.all_reduce("max", several)
+        xm.collective_broadcast([copy := x.clone()], root_ordinal=1)
+        dist.all_reduce(theirs := x * 3)
+        parts = xm.all_to_all(x, 1, 0, 2), xm.reduce_scatter("sum", x, 1, 0, 2)
+        return total, *several, copy, theirs, *parts, xm.collective_permute(x, [[0, 1], [1, 0]])
+
+    def loss_of(x):
+        return xm.all_reduce("mul", xf.all_gather(x).sin()).sum()
+
+    for backend in ("tarry", "openxla"):
+        compile_whole = torch.compile(backend=backend, fullgraph=True)
+        for i in range(3):
+            x = values(rank + i).to(device)
+            for found, wanted in zip(compile_whole(communicate)(x), communicate(x), strict=True):
+                same(found, wanted.cpu())
+            losses = compile_whole(loss_of)(x.requires_grad_()), loss_of(x)
+            assert_close(*(torch.autograd.grad(loss, x) for loss in losses))
+
+
 def with_a_default_group(rank):
     one = torch.ones(1, device=torch_xla.device())
     before = xm.all_reduce("sum", one)
@@ -148,6 +171,7 @@ def with_a_default_group(rank):
     assert isinstance(dist.group.WORLD, xb.ProcessGroupXla)
     dist.all_reduce(before)
     same(xm.all_reduce("sum", before), torch.tensor([8.0]))
+    check_compiled(rank, one.device)
 
     model = torch.nn.parallel.DistributedDataParallel(problem.model().to(one.device))
     optimizer = problem.optimizer(model.parameters())
