@@ -392,7 +392,8 @@ def test_generation_compiles_nothing_at_new_lengths(cache):
         tarry.sync()
         assert got.tolist() == model.generate(prompt, **options).tolist()
 
-    generate(5, 6), generate(7, 6)
+    for length in (5, 7, 9):  # tracing leaves ops of its own in the first two
+        generate(length, 6)
     graphs = len(backend.forms)
     start_counting()
     generate(11, 9)
