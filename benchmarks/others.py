@@ -1,4 +1,7 @@
-"""Five models of other kinds, in the form of those in `workloads`. Nothing was tuned on them."""
+"""Models of other kinds, in the form of those in `workloads`.
+
+Nothing was tuned on them, except for the two recurrent ones.
+"""
 
 import itertools
 
@@ -87,6 +90,35 @@ def autoencoder_train(device: str, wrap: Wrap) -> Step:
     return training_step(model, lambda: F.l1_loss(model(images).sigmoid(), images), optimizer, wrap)
 
 
+def lstm_tagger_infer(device: str, wrap: Wrap) -> Step:
+    """Two bidirectional layers tag eight sentences of eighty words."""
+    encoder = nn.LSTM(128, 256, num_layers=2, batch_first=True, bidirectional=True)
+    encoder, tagger = encoder.to(device).eval(), nn.Linear(512, 20).to(device)
+    words = torch.randn(8, 80, 128).to(device)
+    tag = wrap(lambda x: tagger(encoder(x)[0]).log_softmax(-1))
+    return torch.no_grad()(lambda: tag(words))
+
+
+def packed_lengths_train(device: str, wrap: Wrap) -> Step:
+    """A classifier of packed sequences, whose lengths are new in each step."""
+    encoder, classifier = nn.LSTM(40, 128, num_layers=2, bidirectional=True), nn.Linear(128, 9)
+    model = nn.ModuleList([encoder, classifier]).to(device)
+    frames, labels = torch.randn(90, 16, 40).to(device), torch.randint(9, (16,)).to(device)
+    generator = torch.Generator().manual_seed(0)
+
+    def loss_of() -> Tensor:
+        lengths = torch.randint(30, 91, (16,), generator=generator)
+        sequences = nn.utils.rnn.pack_padded_sequence(frames, lengths, enforce_sorted=False)
+        _, (last, _) = encoder(sequences)
+        return F.cross_entropy(classifier(last.sum(0)), labels)
+
+    # `torch.compile` would compile the loss again for each set of lengths.
+    def wrap_optimizer(function: Step, is_optimizer: bool = False) -> Step:
+        return wrap(function, is_optimizer=True) if is_optimizer else function
+
+    return training_step(model, loss_of, torch.optim.Adam(model.parameters()), wrap_optimizer)
+
+
 WORKLOADS = {
     make.__name__: make
     for make in (
@@ -95,5 +127,7 @@ WORKLOADS = {
         recommender_train,
         radiance_field_train,
         autoencoder_train,
+        lstm_tagger_infer,
+        packed_lengths_train,
     )
 }

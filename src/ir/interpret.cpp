@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/library/loop.h"
 #include "ir/library/reference.h"
 #include "ir/philox.h"
 
@@ -153,6 +154,39 @@ struct Interpreter {
     for (size_t i = 0; i < results.size(); ++i) set(results[i], reference.results[i]);
   }
 
+  Bytes in_row_major_order(const Value& x) const {
+    Bytes bytes(numel_hint(x.shape()) * size_of(x.dtype));
+    int64_t i = 0;
+    for_each_index(x.shape(),
+                   [&](const Index& index) { store(x.dtype, bytes, i++, at(x, index)); });
+    return bytes;
+  }
+
+  void run_loop(NodeId id) {
+    using Role = LoopPort::Role;
+    const auto& [body, ports, rounds, reverse] = graph[id].as<LoopAttrs>();
+    const std::vector<NodeId> results = graph.results_of(id);
+    std::vector<Bytes> buffers;
+    for (const LoopPort& port : ports) buffers.emplace_back(port.bytes().hint());
+    for (int64_t round = 0; round < rounds.hint(); ++round) {
+      const int64_t part = reverse ? rounds.hint() - 1 - round : round;
+      for (size_t i = 0; i < ports.size(); ++i) {
+        if (!ports[i].is_input()) continue;
+        Value x = graph[id].inputs[ports[i].index];
+        if (ports[i].role == Role::Slice) x = slice(x, 0, part, 1);
+        buffers[i] =
+            ports[i].role == Role::Carry && round > 0 ? buffers[i + 1] : in_row_major_order(x);
+      }
+      interpret(*body, buffers, scalars);
+      for (size_t i = 0; i < ports.size(); ++i) {
+        if (ports[i].is_input()) continue;
+        Bytes& whole = contents[results[ports[i].index]];
+        if (ports[i].role == Role::Next) whole.clear();
+        whole.insert(reverse ? whole.begin() : whole.end(), buffers[i].begin(), buffers[i].end());
+      }
+    }
+  }
+
   Numbers elements(const Node& node) const {
     switch (node.op) {
       case Op::Const: {
@@ -200,6 +234,8 @@ std::vector<NodeId> interpret(const Graph& graph, std::span<Bytes> buffers,
     } else if (node.op == Op::Check) {
       const Value& offender = node.inputs[0];
       if (interpreter.at(offender, Index(offender.rank())) != kPassed) failed.push_back(id);
+    } else if (node.op == kLoop) {
+      interpreter.run_loop(id);
     } else if (is_library(node.op)) {
       interpreter.run_library_op(id);
     } else if (node.op != Op::Iota && node.op != Op::Result) {

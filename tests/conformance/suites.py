@@ -210,7 +210,18 @@ def _unfused_attention(dtype):
         yield partial(_trial, "attention", attend, (args, {"is_causal": causal}), lambda y: y)
 
 
+def _recurrent_layers(dtype):
+    """The device's own ops for these layers have no CPU kernel."""
+    for kind in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
+        layer = kind(3, 4, bidirectional=True, dtype=dtype)
+        arguments = (torch.randn(5, 2, 3, dtype=dtype, requires_grad=True),), {}
+        yield partial(Trial, kind.__name__, partial(_run_module, layer, arguments, dtype))
+
+
 def lowered(overload, dtype):
+    if overload.name().startswith("tarry::rnn_layer"):
+        yield from _recurrent_layers(dtype) if dtype == torch.float32 else ()
+        return
     if "attention_overrideable" in overload.name() and dtype == torch.float32:
         yield from _unfused_attention(dtype)
     guessed = list(overloads.samples(overload, dtype))

@@ -100,14 +100,18 @@ def test_a_sum_of_shallow_products_is_one_product():
 
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize(("steps", "batch"), [(2, 1), (70, 1), (9, 5)])
-def test_a_recurrent_layer_projects_its_inputs_at_once(steps, batch, batch_first):
-    layer = torch.nn.LSTM(12, 8, 2, batch_first=batch_first, bidirectional=True).requires_grad_(
-        False
-    )
+def test_a_loop_over_a_cell_projects_its_inputs_at_once(steps, batch, batch_first):
+    def run(cell, x):
+        state = None
+        for step in x.unbind(int(batch_first)):
+            state = cell(step, state)
+        return state[0]
+
+    cell = torch.nn.LSTMCell(12, 8).requires_grad_(False)
     x = torch.randn((batch, steps, 12) if batch_first else (steps, batch, 12))
-    want = layer(x)[0]
+    want = run(cell, x)
     with tarry.explain() as report:
-        got = layer.to("xla")(x.to("xla"))[0]
+        got = run(cell.to("xla"), x.to("xla"))
     torch.testing.assert_close(got.cpu(), want)
     together = min(steps, 64)
     rows = f"{together}x{batch}" if batch_first and batch > 1 else f"1x{together * batch}"

@@ -1,7 +1,7 @@
 # The driver runs the engine's own tests of graphs on a plugin. It has nothing of PyTorch in it.
 add_executable(pjrt-driver driver.cpp untranslated_test.cpp ../cpp/library_test.cpp
-  ../cpp/primitives_test.cpp ../cpp/program_test.cpp ../cpp/random_graph.cpp ../cpp/sort_test.cpp
-  ../cpp/support.cpp)
+  ../cpp/loop_test.cpp ../cpp/primitives_test.cpp ../cpp/program_test.cpp ../cpp/random_graph.cpp
+  ../cpp/sort_test.cpp ../cpp/support.cpp)
 target_include_directories(pjrt-driver PRIVATE ../cpp)
 target_compile_options(pjrt-driver PRIVATE -O0)
 target_link_libraries(pjrt-driver PRIVATE tarry_pjrt GTest::gtest)

@@ -10,6 +10,7 @@ from tarry._patches import (
     layers,
     optimizers,
     parallel,
+    recurrent,
     sharing,
     tensors,
     transforms,
@@ -25,6 +26,7 @@ def apply() -> None:
         autocast,
         attention,
         layers,
+        recurrent,
         optimizers,
         global_state,
     ):

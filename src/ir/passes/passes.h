@@ -15,11 +15,11 @@ void run_passes(Graph& graph);
 void remove_dead_nodes(Graph& graph);
 
 // Concatenates along K the matmuls with a small K that add to one output. The gradient of a
-// recurrent layer's weight is such a sum, and each term would cost a pass over all of that weight.
+// recurrent cell's weight is such a sum, and each term would cost a pass over all of that weight.
 void concat_matmuls_along_k(Graph& graph);
 
 // Concatenates along M the matmuls of evenly spaced slices of one array with the same matrix. A
-// recurrent layer projects its inputs that way.
+// Python loop over a recurrent cell projects its inputs that way.
 void concat_matmuls_along_m(Graph& graph);
 
 // Updates the ids that a node refers to, after a pass has moved nodes.

@@ -9,6 +9,8 @@
 #include "torch/device/device.h"
 #include "torch/dispatch/decompositions.h"
 #include "torch/dispatch/dispatch.h"
+#include "torch/dispatch/packed_sequence.h"
+#include "torch/dispatch/rnn.h"
 #include "torch/dispatch/sparse.h"
 
 namespace tarry::aten {
@@ -30,6 +32,9 @@ const std::set<std::string> kNeedsCpuKernel = {"aten::addr_",
                                                "aten::_sobol_engine_ff_",
                                                "aten::_sobol_engine_scramble_",
                                                "aten::_sobol_engine_initialize_state_"};
+
+// A few ops are Tarry's own, and exist only as lowerings.
+constexpr const char* kOwnPrefix = "tarry::";
 
 std::vector<const Op*> lowered;
 
@@ -76,13 +81,13 @@ std::map<std::string, const ops::Lowering*> find_lowerings(Overloads& overloads)
   for (const ops::Lowering& lowering : ops::Table::all()) {
     std::istringstream names(lowering.names);
     for (std::string name; names >> name;) {
-      const std::string base = "aten::" + name.substr(0, name.find('.'));
-      const auto named = std::ranges::find(overloads[base], "aten::" + name, [](const auto& op) {
-        return c10::toString(op.operator_name());
-      });
+      if (!name.starts_with(kOwnPrefix)) name.insert(0, "aten::");
+      const std::string base = name.substr(0, name.find('.'));
+      const auto named = std::ranges::find(
+          overloads[base], name, [](const auto& op) { return c10::toString(op.operator_name()); });
       TORCH_CHECK(named != overloads[base].end(), "tarry: there is a lowering for ", name,
                   ", which PyTorch lacks");
-      found["aten::" + name] = &lowering;
+      found[name] = &lowering;
       for (const std::string& relative : {base, base + "_"}) {
         for (const c10::OperatorHandle& op : overloads[relative]) {
           if (op.schema().is_mutable() &&
@@ -109,12 +114,17 @@ const std::vector<const Op*>& lowered_ops() { return lowered; }
 void register_ops() {
   auto& library =
       *new torch::Library(torch::Library::IMPL, "aten", kDispatchKey, __FILE__, __LINE__);
+  auto& own =
+      *new torch::Library(torch::Library::FRAGMENT, "tarry", std::nullopt, __FILE__, __LINE__);
   register_metadata_ops(library);
   register_attention_choice(library);
+  register_rnn(own);
+  register_packed_sequence();
   Overloads overloads;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     const auto op = c10::Dispatcher::singleton().findSchema(name);
-    if (op && name.name.starts_with("aten::")) overloads[name.name].push_back(*op);
+    if (op && (name.name.starts_with("aten::") || name.name.starts_with(kOwnPrefix)))
+      overloads[name.name].push_back(*op);
   }
   const auto lowerings = find_lowerings(overloads);
   // Register each op, since many also have a composite kernel that would outrank a boxed fallback.
@@ -131,8 +141,9 @@ void register_ops() {
         op->lowering = lowering->second;
         lowered.push_back(op);
       }
-      library.impl(op->name.c_str(),
-                   torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(*op)));
+      auto kernel = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(*op));
+      (base.starts_with(kOwnPrefix) ? own : library)
+          .impl(op->name.c_str(), torch::dispatch(kDispatchKey, std::move(kernel)));
     }
   }
   register_fallback(kDispatchKey, torch::CppFunction::makeFromBoxedFunction<fallback>());

@@ -1,15 +1,14 @@
-// The cells of nn.LSTM and nn.GRU, which PyTorch asks of every device but the CPU.
+// nn.LSTMCell and nn.GRUCell as fused ops, which PyTorch asks of every device but the CPU.
+#include "torch/ops/cells.h"
 #include "torch/ops/indexing.h"
 
 namespace tarry::ops {
 namespace {
 
-// Gates lie side by side in a [batch, count * width] array.
-template <int kCount>
-std::array<Value, kCount> split(X gates, const Shape& state) {
-  require(state.size() == 2 && gates.shape() == Shape{state[0], kCount * state[1]});
-  std::array<Value, kCount> parts;
-  for (int i = 0; i < kCount; ++i) parts[i] = widen(slice(gates, 1, i * state[1], state[1]));
+Values split(X gates, int count, const Shape& state) {
+  require(state.size() == 2 && gates.shape() == Shape{state[0], count * state[1]});
+  Values parts = split_gates(gates, count);
+  for (Value& part : parts) part = widen(part);
   return parts;
 }
 
@@ -27,10 +26,10 @@ Value bias_gradient(X gates, bool wanted) {
 // The workspace is the gates before their activations.
 Results lstm(const Args& a) {
   const DType dtype = a.dtype(2);
-  const Value gates = cast(widen(biased(a, 0)) + widen(biased(a, 1)), dtype);
-  const auto [input, forget, candidate, output] = split<4>(gates, a.shape(2));
-  const Value cell = sigmoid(forget) * widen(a.floats(2)) + sigmoid(input) * tanh(candidate);
-  return {cast(sigmoid(output) * tanh(cell), dtype), cast(cell, dtype), gates};
+  const Value sums = cast(widen(biased(a, 0)) + widen(biased(a, 1)), dtype);
+  const auto gates = LstmGates::activate(split(sums, 4, a.shape(2)));
+  const Value cell = gates.next_cell(widen(a.floats(2)));
+  return {cast(gates.hidden(cell), dtype), cast(cell, dtype), sums};
 }
 
 Results lstm_backward(const Args& a) {
@@ -39,36 +38,29 @@ Results lstm_backward(const Args& a) {
   const auto given = [&](int i) {
     return a.has(i) ? expand(widen(a.floats(i, dtype)), a.shape(2)) : constant(0, math_type(dtype));
   };
-  const auto gates = split<4>(a.floats(4, dtype), a.shape(2));
-  const Value input = sigmoid(gates[0]), forget = sigmoid(gates[1]), candidate = tanh(gates[2]),
-              output = sigmoid(gates[3]), squashed = tanh(given(3));
-  const Value cell = given(0) * output * (1 - squashed * squashed) + given(1);
-  const Value grad = concatenate(
-      {cell * candidate * (1 - input) * input, cell * given(2) * (1 - forget) * forget,
-       cell * input * (1 - candidate * candidate), given(0) * squashed * (1 - output) * output},
-      1, dtype);
-  return {grad, cast(cell * forget, dtype), bias_gradient(grad, a.flag(5))};
+  const auto [of_gates, of_cell] = LstmGates::activate(split(a.floats(4, dtype), 4, a.shape(2)))
+                                       .backward(given(2), given(3), given(0), given(1));
+  const Value grad = concatenate(of_gates, 1, dtype);
+  return {grad, cast(of_cell, dtype), bias_gradient(grad, a.flag(5))};
 }
 
 Results gru(const Args& a) {
-  const auto x = split<3>(biased(a, 0), a.shape(2)), h = split<3>(biased(a, 1), a.shape(2));
-  const Value state = widen(a.floats(2)), reset = sigmoid(x[0] + h[0]),
-              update = sigmoid(x[1] + h[1]), candidate = tanh(x[2] + reset * h[2]);
-  return {cast((state - candidate) * update + candidate, a.dtype(2)),
-          concatenate({reset, update, candidate, state, h[2]}, 1, a.dtype(2))};
+  const Values x = split(biased(a, 0), 3, a.shape(2)), h = split(biased(a, 1), 3, a.shape(2));
+  const Value state = widen(a.floats(2));
+  const auto gates = GruGates::activate(x, h);
+  return {cast(gates.next_state(state), a.dtype(2)),
+          concatenate({gates.reset, gates.update, gates.candidate, state, gates.proposal}, 1,
+                      a.dtype(2))};
 }
 
 Results gru_backward(const Args& a) {
   const DType dtype = a.dtype(0);
-  const auto [reset, update, candidate, state, hidden] = split<5>(a.floats(1, dtype), a.shape(0));
-  const Value grad = widen(a.floats(0));
-  const Value of_candidate = grad * (1 - update) * (1 - candidate * candidate),
-              of_reset = of_candidate * hidden * (1 - reset) * reset,
-              of_update = grad * (state - candidate) * (1 - update) * update;
-  const Value x = concatenate({of_reset, of_update, of_candidate}, 1, dtype),
-              h = concatenate({of_reset, of_update, of_candidate * reset}, 1, dtype);
-  return {x, h, cast(grad * update, dtype), bias_gradient(x, a.flag(2)),
-          bias_gradient(h, a.flag(2))};
+  const Values saved = split(a.floats(1, dtype), 5, a.shape(0));
+  const GruGates gates{saved[0], saved[1], saved[2], saved[4]};
+  const auto [of_x, of_state] = gates.backward(saved[3], widen(a.floats(0)));
+  const Value x = concatenate(of_x, 1, dtype),
+              h = concatenate(gates.gradients_of_h(of_x), 1, dtype);
+  return {x, h, cast(of_state, dtype), bias_gradient(x, a.flag(2)), bias_gradient(h, a.flag(2))};
 }
 
 const Table kTable = {

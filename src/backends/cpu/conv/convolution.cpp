@@ -21,7 +21,7 @@ bool uses_winograd(const ConvShape& g, ir::DType images) {
 class DenseStep : public ConvolutionStep {
  public:
   explicit DenseStep(const LibraryCall& call)
-      : ConvolutionStep(call), constant_weight_(call.constant_slots[1]) {}
+      : ConvolutionStep(call), constant_weight_(call.constancy[1].slot) {}
 
  protected:
   // Each thread's workspace comes first, and then room for the rearranged weight.

@@ -17,8 +17,6 @@ namespace {
 using runtime::Allocator;
 using runtime::Block;
 
-constexpr int kFirstStorage = kNullStorage + 1;
-
 class CpuExecutable : public runtime::Executable {
  public:
   CpuExecutable(Plan plan, const ir::Graph& graph, Allocator& allocator)

@@ -5,14 +5,20 @@
 
 namespace tarry::cpu {
 
+// What is known of the lifetime of an input's contents, for a step that packs it.
+struct Constancy {
+  int64_t slot = -1;   // as in `BufferAssignment::constant_slot`
+  ir::Int rounds = 1;  // of the enclosing loop, if the input is the same in all of them
+};
+
 struct LibraryCall {
   const ir::Graph& graph;
   ir::NodeId id;
   const ir::Node& node;
   Numbers& numbers;
+  KernelCache& kernels;
   std::vector<Access> inputs = {}, results = {};  // results are row-major
-  // For each input, as in `BufferAssignment::constant_slot`.
-  std::vector<int64_t> constant_slots = {};
+  std::vector<Constancy> constancy = {};          // of each input
 
   Array input(int i) const { return {inputs[i], numbers}; }
   Array result(int i = 0) const { return {results[i], numbers}; }

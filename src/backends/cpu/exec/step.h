@@ -10,7 +10,7 @@ namespace tarry::cpu {
 
 // Two storages are special. One holds the launch's scalars. The other is based at address 0, so
 // that element indices can be computed in the same way as addresses.
-constexpr int kScalarStorage = 0, kNullStorage = 1;
+constexpr int kScalarStorage = 0, kNullStorage = 1, kFirstStorage = 2;
 
 struct Storage {
   int64_t slot;  // of the program, or ir::kScratchBuffer for a part of the arena
@@ -40,6 +40,9 @@ struct Context {
   char* scratch;  // as large as any step asked for
   int threads;
   runtime::Execution& execution;
+  // In the body of a loop: the number of rounds so far, and the step's `kept_bytes`.
+  int64_t round = 0;
+  char* kept = nullptr;
 };
 
 // An Access with its numbers filled in. Strides count elements.
@@ -79,6 +82,8 @@ class Step {
  public:
   virtual ~Step() = default;
   virtual int64_t scratch_bytes(const int64_t* /*numbers*/, int /*threads*/) const { return 0; }
+  // In the body of a loop, this much memory keeps its contents from one round to the next.
+  virtual int64_t kept_bytes(const int64_t* /*numbers*/) const { return 0; }
   virtual void run(const Context& context) const = 0;
   // One line, for the plan's dump.
   virtual std::string describe(const int64_t* numbers) const = 0;

@@ -16,13 +16,20 @@ bool is_worth_caching(const Panels& panels, ir::DType weight, int64_t rows) {
   return weight == ir::DType::F32 && rows > kFewRows && rows < kManyRows;
 }
 
+Matrix matrix_of(const View& view, int64_t batch) {
+  return {{view.data + batch * view.strides[0] * ir::size_of(view.dtype), view.dtype,
+           view.strides[1], view.strides[2]}};
+}
+
 class MatmulStep : public GemmStep {
  public:
   explicit MatmulStep(const LibraryCall& call)
       : a_(call.input(0)),
         b_(call.input(1)),
         c_(call.result()),
-        constant_b_(call.constant_slots[1]) {
+        constant_b_(call.constancy[1].slot),
+        rounds_(call.numbers.add({call.constancy[1].rounds})),
+        in_pairs_(multiplies_in_pairs(call.inputs[0].dtype)) {
     const Access& c = call.results[0];
     if (c.window.sizes[0] == 1) matrix = {c.storage, c.dtype, ir::permuted(c.window, {1, 2})};
   }
@@ -31,28 +38,21 @@ class MatmulStep : public GemmStep {
     return threads * workspace_bytes();
   }
 
+  int64_t kept_bytes(const int64_t* numbers) const override {
+    return is_packed_for_loop(numbers) ? kHeaderBytes + panels_of(numbers).bytes() : 0;
+  }
+
   void run(const Context& context) const override {
     const View a = a_.view(context), b = b_.view(context), c = c_.view(context);
     const int64_t rows = c.sizes[1], columns = c.sizes[2], depth = a.sizes[2];
-    const auto matrix_of = [](const View& view, int64_t batch) {
-      return Matrix{{view.data + batch * view.strides[0] * ir::size_of(view.dtype), view.dtype,
-                     view.strides[1], view.strides[2]}};
-    };
-    const Panels panels{depth, columns, multiplies_in_pairs(a.dtype)};
-    const float* kept = nullptr;
-    if (constant_b_ >= 0 && b.strides[0] == 0 && is_worth_caching(panels, b.dtype, rows)) {
-      runtime::Buffer& buffer = context.execution.buffer(constant_b_);
-      kept = packed_weights(buffer,
-                            {b.data - address_of(buffer), static_cast<int64_t>(b.dtype),
-                             panels.paired, depth, columns, b.strides[1], b.strides[2]},
-                            panels.bytes(),
-                            [&](float* to) { panels.pack(matrix_of(b, 0), to, context.threads); });
-    }
+    const Panels panels = panels_of(context.numbers);
+    const float* packed = is_packed_for_loop(context.numbers) ? packed_for_loop(context, panels)
+                                                              : cached(context, panels);
     multiply_all(
         c.sizes[0],
         [&](int64_t batch) {
           return Gemm{matrix_of(a, batch),
-                      kept != nullptr ? panels.at(kept) : matrix_of(b, batch),
+                      packed != nullptr ? panels.at(packed) : matrix_of(b, batch),
                       c.floats() + batch * c.strides[0],
                       columns,
                       rows,
@@ -71,8 +71,48 @@ class MatmulStep : public GemmStep {
   }
 
  private:
+  // The kept memory starts with the address of the panels, which follow unless they are cached.
+  static constexpr int64_t kHeaderBytes = 64;
+
+  Panels panels_of(const int64_t* numbers) const {
+    return {b_.sizes(numbers)[1], b_.sizes(numbers)[2], in_pairs_};
+  }
+
+  // Returns the packed copy of B that is kept with its buffer, if there is one.
+  const float* cached(const Context& context, const Panels& panels) const {
+    const View b = b_.view(context);
+    if (constant_b_ < 0 || b.strides[0] != 0 ||
+        !is_worth_caching(panels, b.dtype, a_.sizes(context.numbers)[1])) {
+      return nullptr;
+    }
+    runtime::Buffer& buffer = context.execution.buffer(constant_b_);
+    return packed_weights(buffer,
+                          {b.data - address_of(buffer), static_cast<int64_t>(b.dtype),
+                           panels.paired, panels.depth, panels.columns, b.strides[1], b.strides[2]},
+                          panels.bytes(),
+                          [&](float* to) { panels.pack(matrix_of(b, 0), to, context.threads); });
+  }
+
+  bool is_packed_for_loop(const int64_t* numbers) const {
+    // A GEMM with few rows could read B unpacked, so packing takes more rounds to pay off.
+    const int64_t least_rounds = a_.sizes(numbers)[1] > kFewRows ? 2 : 16;
+    return numbers[rounds_] >= least_rounds && b_.sizes(numbers)[0] == 1;
+  }
+
+  const float* packed_for_loop(const Context& context, const Panels& panels) const {
+    const float*& packed = *reinterpret_cast<const float**>(context.kept);
+    if (context.round > 0) return packed;
+    packed = cached(context, panels);
+    if (packed != nullptr) return packed;
+    auto* const own = reinterpret_cast<float*>(context.kept + kHeaderBytes);
+    panels.pack(matrix_of(b_.view(context), 0), own, context.threads);
+    return packed = own;
+  }
+
   Array a_, b_, c_;
   int64_t constant_b_;
+  int rounds_;  // a position among the numbers
+  bool in_pairs_;
 };
 
 const LibraryTable kTable = {{.op = ir::kMatmul,

@@ -7,6 +7,7 @@
 #include "backends/cpu/schedule/fold_casts.h"
 #include "backends/cpu/schedule/fusion.h"
 #include "backends/cpu/schedule/nest_builder.h"
+#include "ir/library/loop.h"
 
 namespace tarry::cpu {
 namespace {
@@ -20,8 +21,8 @@ constexpr int kReach = 8;
 
 class Scheduler {
  public:
-  Scheduler(ir::Graph& graph, KernelCache& kernels)
-      : graph_(graph), kernels_(kernels), assignment_(graph, plan_) {}
+  Scheduler(ir::Graph& graph, KernelCache& kernels, const LibraryCall* loop)
+      : graph_(graph), kernels_(kernels), loop_(loop), assignment_(graph, plan_) {}
 
   Plan run() {
     schedule_checks_of_inputs();
@@ -151,12 +152,21 @@ class Scheduler {
     return assignment_.resolve({copy, edge.dtype, ir::row_major(edge.shape())});
   }
 
+  Constancy constancy_of(const ir::Value& edge) const {
+    const int64_t slot = assignment_.constant_slot(edge);
+    if (loop_ == nullptr || slot < 0) return {slot};
+    const auto& loop = loop_->node.as<ir::LoopAttrs>();
+    const ir::LoopPort& port = loop.ports[slot];
+    if (port.role != ir::LoopPort::Role::Invariant) return {};
+    return {loop_->constancy[port.index].slot, loop.rounds};
+  }
+
   void add_library_step(NodeId id) {
     // Appending to the graph moves its nodes.
     const ir::Node node = graph_[id];
     for (NodeId awaited = kNone; (awaited = assignment_.awaited_by(node)) != kNone;)
       schedule(awaited);
-    LibraryCall call{graph_, id, node, plan_.numbers};
+    LibraryCall call{graph_, id, node, plan_.numbers, kernels_};
     std::vector<int> reads, writes;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ir::Value& edge = node.inputs[i];
@@ -169,7 +179,7 @@ class Scheduler {
       Access access = assignment_.resolve(edge);
       const bool usable = takes_layout(node, i, access.window);
       call.inputs.push_back(usable ? std::move(access) : row_major_copy(edge, node.record));
-      call.constant_slots.push_back(usable ? assignment_.constant_slot(edge) : -1);
+      call.constancy.push_back(usable ? constancy_of(edge) : Constancy());
       reads.push_back(call.inputs.back().storage);
     }
     assignment_.state[id] = BufferAssignment::State::Done;
@@ -195,15 +205,16 @@ class Scheduler {
 
   const ir::Graph& graph_;
   KernelCache& kernels_;
+  const LibraryCall* loop_;
   Plan plan_;
   BufferAssignment assignment_;
 };
 
 }  // namespace
 
-Plan schedule(ir::Graph& graph, KernelCache& kernels) {
+Plan schedule(ir::Graph& graph, KernelCache& kernels, const LibraryCall* loop) {
   fold_casts(graph);
-  return Scheduler(graph, kernels).run();
+  return Scheduler(graph, kernels, loop).run();
 }
 
 }  // namespace tarry::cpu

@@ -1,11 +1,11 @@
 // Turns a graph into steps, in an order that they can run in.
 #pragma once
 
-#include "backends/cpu/codegen/kernel_cache.h"
-#include "backends/cpu/exec/step.h"
+#include "backends/cpu/exec/library_steps.h"
 
 namespace tarry::cpu {
 
-Plan schedule(ir::Graph& graph, KernelCache& kernels);
+// `loop` is given if the graph is that loop's body.
+Plan schedule(ir::Graph& graph, KernelCache& kernels, const LibraryCall* loop = nullptr);
 
 }  // namespace tarry::cpu

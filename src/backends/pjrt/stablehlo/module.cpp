@@ -53,26 +53,17 @@ bool risks_simplification(const ir::Graph& graph, const Node& node, size_t opera
 class Translator {
  public:
   Translator(const SplitGraph& split, const Segment& segment, std::span<const int64_t> replayed,
-             const Variant& variant)
+             const Variant& variant, Writer& writer, Interface& interface)
       : split_(split),
         graph_(split.graph),
         segment_(segment),
         replayed_(replayed),
-        variant_(variant) {}
+        variant_(variant),
+        writer_(writer),
+        interface_(interface) {}
 
-  Module translate() {
-    for (NodeId id = segment_.begin; id < segment_.end; ++id) {
-      const Node& node = graph_[id];
-      if (node.op == Op::Update) {
-        update(id);
-      } else if (node.op == Op::Check) {
-        check(id);
-      } else if (ir::is_library(node.op)) {
-        library_op(id);
-      } else if (node.op != Op::Result && !node.is_version() && !node.is_rematerialized()) {
-        values_[id] = compute(node);
-      }
-    }
+  std::string translate() {
+    translate_nodes();
     for (NodeId id = segment_.begin; id < segment_.end; ++id) {
       if (graph_[id].is_version() || graph_[id].is_rematerialized() ||
           !split_.outlives(id, segment_)) {
@@ -86,7 +77,7 @@ class Translator {
       results_.push_back({writer_.op("concatenate", offenders_, DType::I64,
                                      {std::ssize(offenders_)}, "dimension = 0 : i64")});
     }
-    return {writer_.finish(results_), std::move(interface_)};
+    return writer_.finish(results_);
   }
 
  private:
@@ -97,10 +88,44 @@ class Translator {
     bool written = false;  // not all Updates up to `last` were skipped
   };
 
+  void translate_nodes() {
+    for (NodeId id = segment_.begin; id < segment_.end; ++id) {
+      const Node& node = graph_[id];
+      if (node.op == Op::Update) {
+        update(id);
+      } else if (node.op == Op::Check) {
+        check(id);
+      } else if (ir::is_library(node.op)) {
+        library_op(id);
+      } else if (node.op != Op::Result && !node.is_version() && !node.is_rematerialized()) {
+        values_[id] = compute(node);
+      }
+    }
+  }
+
+  void translate_body(const ir::Graph& graph, Tensors& buffers) {
+    const SplitGraph split(graph);
+    ir::ensure(split.segments[0].attentions.empty(), "a body has attention, which needs a variant");
+    const Variant variant;
+    Translator body(split, split.segments[0], replayed_, variant, writer_, interface_);
+    body.is_body_ = true;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (split.slot_of(id) < 0) continue;
+      const Tensor& given = buffers[split.slot_of(id)];
+      body.buffers_[id].contents = flatten(convert(given, stored(given.dtype)));
+    }
+    body.translate_nodes();
+    for (NodeId id : graph.outputs) {
+      const NodeId buffer = graph[id].buffer;
+      Tensor& result = buffers[split.slot_of(buffer)];
+      result = reshape(convert(body.buffers_[buffer].contents, result.dtype), result.dims);
+    }
+  }
+
   Dims dims(const ir::Shape& shape) const { return dims_of(shape, replayed_); }
 
   int64_t bytes(NodeId buffer) const { return graph_[buffer].shape[0].in(replayed_); }
-  bool is_traces(NodeId id) const { return split_.slot_of(split_.cell_of(id)) >= 0; }
+  bool is_traces(NodeId id) const { return !is_body_ && split_.slot_of(split_.cell_of(id)) >= 0; }
 
   Tensor number(Number source, DType dtype) {
     (dtype == DType::F64 ? interface_.reals : interface_.integers).push_back(source);
@@ -202,7 +227,8 @@ class Translator {
 
   void library_op(NodeId id) {
     const Node& node = graph_[id];
-    LibraryCall call{node, inputs(node), replayed_};
+    LibraryCall call{node, inputs(node), replayed_,
+                     std::bind_front(&Translator::translate_body, this)};
     if (ir::is_attention(node.op) && !std::ranges::binary_search(variant_.dropping, id))
       call.inputs[ir::kDropout] = {};
     const std::vector<NodeId> ids = graph_.results_of(id);
@@ -279,9 +305,10 @@ class Translator {
   const Segment& segment_;
   std::span<const int64_t> replayed_;
   const Variant& variant_;
+  Writer& writer_;
+  Interface& interface_;
+  bool is_body_ = false;
 
-  Writer writer_;
-  Interface interface_;
   std::vector<Writer::Result> results_;
   std::unordered_map<NodeId, Tensor> values_;
   std::vector<std::pair<int, Tensor>> passed_;  // for each check, with its record
@@ -308,7 +335,10 @@ Variant Variant::of(const SplitGraph& split, const Segment& segment,
 
 Module to_stablehlo(const SplitGraph& split, const Segment& segment,
                     std::span<const int64_t> replayed, const Variant& variant) {
-  return Translator(split, segment, replayed, variant).translate();
+  Writer writer;
+  Module module;
+  module.text = Translator(split, segment, replayed, variant, writer, module.interface).translate();
+  return module;
 }
 
 }  // namespace tarry::pjrt

@@ -16,6 +16,9 @@ struct LibraryCall {
   const ir::Node& node;
   Tensors inputs;
   std::span<const int64_t> replayed;
+  // Translates a graph that the node holds. It takes the contents of that graph's buffers by slot,
+  // and replaces those of its outputs.
+  std::function<void(const ir::Graph&, Tensors& buffers)> translate_body = nullptr;
 };
 
 struct LibraryEntry {

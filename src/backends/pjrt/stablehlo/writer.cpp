@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 #include <numeric>
+#include <utility>
 
 #include "ir/element.h"
 #include "ir/error.h"
@@ -126,6 +127,21 @@ Tensors Writer::op_with_results(const std::string& name, const Tensors& operands
   if (is_new) body_ += "    " + result_names + " = " + entry->first + "\n";
   const auto first = defined_.begin() + entry->second;
   return {first, first + std::ssize(types)};
+}
+
+std::string Writer::region(const Tensors& types,
+                           const std::function<Tensors(const Tensors&)>& body) {
+  std::string outer_body = std::exchange(body_, ""), parameters;
+  auto outer_ops = std::exchange(written_, {});
+  Tensors arguments;
+  for (const Tensor& type : types) {
+    const auto [name, its_type] = mention({arguments.emplace_back(declare(type.dtype, type.dims))});
+    append(parameters, name + ": " + its_type);
+  }
+  const auto [names, result_types] = mention(body(arguments));
+  written_ = std::move(outer_ops);
+  return "^bb0(" + parameters + "):\n" + std::exchange(body_, std::move(outer_body)) +
+         "    \"stablehlo.return\"(" + names + ") : (" + result_types + ") -> ()";
 }
 
 bool Writer::reads(const Tensor& value, const Tensor& array) const {

@@ -2,6 +2,7 @@
 // from one release of a plugin to the next.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -55,6 +56,9 @@ class Writer {
   // The same for several results, of which `types` has the dtypes and dims.
   Tensors op_with_results(const std::string& name, const Tensors& operands, const Tensors& types,
                           const std::string& attributes, const std::string& region = "");
+  // Returns a region with arguments like `types`, whose ops `body` writes. Those may use the values
+  // from before it, but the values that they define must not be used after it.
+  std::string region(const Tensors& types, const std::function<Tensors(const Tensors&)>& body);
   // Whether `value` is computed from `array`, in whatever shape.
   bool reads(const Tensor& value, const Tensor& array) const;
   std::string finish(const std::vector<Result>& results);
