@@ -1,4 +1,5 @@
 // Builds compiled graphs from the calls that python/tarry/_compile has traced.
+#include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
@@ -9,6 +10,7 @@
 #include "torch/dispatch/registry.h"
 #include "torch/replay/accelerator_graph.h"
 #include "torch/replay/compiled_graph.h"
+#include "torch/replay/scan.h"
 
 // From torch/csrc/jit/python/pybind_utils.h, which would include every op.
 namespace torch::jit {
@@ -94,6 +96,7 @@ void bind_replay(py::module_& module) {
   py::class_<CompiledGraph>(module, "CompiledGraph", py::module_local())
       .def(py::init(&make_graph))
       .def("__call__", torch::wrap_pybind_function(call));
+  module.def("record_scan", torch::wrap_pybind_function(aten::record_scan));
   module.def("trace_for_device", aten::trace_for_device);
   module.def("register_accelerator_graph", aten::register_accelerator_graph);
 }

@@ -1,4 +1,4 @@
-"""Patches for the device's own ops behind `nn.RNN`, `nn.LSTM` and `nn.GRU`."""
+"""Patches for the device's loops: `nn.RNN`, `nn.LSTM`, `nn.GRU` and `scan`."""
 
 import types
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
+from tarry import _scan
 from tarry._imports import after_import
 from tarry._patches.tools import Function, replaces
 
@@ -16,6 +17,7 @@ def apply() -> None:
     _patch_python_dispatcher()
     for tracer in ("torch._subclasses.functional_tensor", "torch.fx.experimental.proxy_tensor"):
         after_import(tracer, _patch_late_decomposition)
+    after_import("torch._higher_order_ops.scan", _patch_scan)
     after_import("torch.utils.flop_counter", _patch_flop_counter)
 
 
@@ -41,6 +43,17 @@ def _patch_late_decomposition(module: types.ModuleType) -> None:
     @replaces(module, "autograd_would_have_decomposed")
     def would_have_decomposed(original: Function, op: Any, arguments: Any) -> Any:
         return _is_layer(op) or original(op, arguments)
+
+
+def _patch_scan(module: types.ModuleType) -> None:
+    """PyTorch's kernel unrolls a scan. Its gradient is another scan, which comes here too."""
+
+    def run(body: Function, init: Any, xs: Any, others: Any, *rest: Any, **writes: Any) -> Any:
+        if not xs or len(xs[0]) == 0 or any([*rest, *writes.values()]):
+            return module.scan_op_dense(body, init, xs, others, *rest, **writes)
+        return tuple(_scan.scan(lambda *x: module.call_operator(body, *x, *others), init, xs))
+
+    module.scan_op.py_impl(DispatchKey.PrivateUse1)(run)
 
 
 def _patch_flop_counter(module: types.ModuleType) -> None:

@@ -102,6 +102,20 @@ def test_scan_has_a_loops_values_and_gradients():
         scan(body, 0, [torch.ones(2), torch.ones(3)])
 
 
+def test_scan_without_gradients_is_one_loop_and_can_be_compiled():
+    def totals(xs):
+        return scan(lambda c, x: ({"sum": c["sum"] + x}, (c["sum"], None)), {"sum": xs[0]}, xs)
+
+    xs = torch.arange(1.0, 5.0, device="xla")
+    wanted = {"sum": torch.tensor(11.0)}, (torch.tensor([1.0, 2.0, 4.0, 7.0]), None)
+    with tarry.explain() as report:
+        found = totals(xs)
+    assert "4 rounds of" in str(report)
+    assert_close(found, wanted, check_device=False)
+    compiled = torch.compile(totals, backend="eager", fullgraph=True)
+    assert_close(compiled(xs), wanted, check_device=False)
+
+
 @pytest.mark.parametrize(
     "apply",
     [scan_layers, checkpoint, lambda layers, x: checkpoint_module(copy.deepcopy(layers))(x)],
