@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "ir/int.h"
+#include "support/small_vector.h"
 
 namespace tarry::ir {
 
-using Shape = std::vector<Int>;
+using Shape = SmallVector<Int, 4>;
 using Axes = std::vector<int>;
 
 // Element (i, j, ...) stands at `offset + i * strides[0] + j * strides[1] + ...`. Strides are never

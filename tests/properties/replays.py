@@ -125,8 +125,7 @@ def check_calls(function, compiled, wanted, names, sizes, aliasing, device):
     ways = {"recorded": called(function), "compiled": called(compiled)}
     try:
         static = make_arguments(sizes, aliasing, 0, device)
-        if hasattr(torch.accelerator, "Graph"):
-            ways["captured"] = Captured(function, static, **sizes, device=device)
+        ways["captured"] = Captured(function, static, **sizes, device=device)
     except RuntimeError as error:
         if "has to run at once" not in str(error):  # as an op does whose operands overlap
             raise

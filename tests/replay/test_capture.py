@@ -13,9 +13,6 @@ import tarry
 from tests.replay.support import assert_same, python_calls
 from tests.runtime.support import counts, start_counting
 
-if not hasattr(torch.accelerator, "Graph"):
-    pytest.skip("this PyTorch has no torch.accelerator.Graph", allow_module_level=True)
-
 pytestmark = pytest.mark.filterwarnings("ignore:This instance was constructed with capturable")
 
 

@@ -16,7 +16,7 @@ ROUNDS = 4  # the first is interpreted, the second is captured, and the others a
 
 
 def check(function, forms, *arguments, use=lambda results, *arguments: results, **options):
-    """`use` goes on from the results. Its own results and the arguments' final values must agree."""
+    """`use` goes on from the results. What it returns must agree, as must the arguments."""
     backend = Backend()
     compiled = torch.compile(function, backend=backend, **options)
     for _ in range(ROUNDS):

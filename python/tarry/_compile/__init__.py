@@ -1,7 +1,7 @@
 """The back end of `torch.compile`, which records a graph of Dynamo's without running its Python.
 
-`tracer` lists the graph's ATen calls, `sizes` computes its symbolic numbers, and `forms` chooses how
-the calls are run. They import Dynamo, which takes a second, so they are imported on first use.
+`tracer` lists ATen calls, `trace` runs it on a graph, `sizes` computes symbolic numbers, and
+`forms` runs the calls. They import Dynamo, which takes a second, so are imported on first use.
 """
 
 import sys

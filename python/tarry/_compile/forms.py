@@ -71,7 +71,7 @@ def _level_by_storage(storages: set[int]) -> Callable[[Call], Any]:
 
 
 class Form:
-    """Passes a call's arguments to the engine's graph, and arranges the results as Dynamo expects."""
+    """Passes a call's arguments to the engine's graph, and arranges its results for Dynamo."""
 
     def __init__(
         self,
@@ -240,7 +240,7 @@ class _Node(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         form, saved, seed, rerun = ctx.form, ctx.saved_tensors, seeds[ctx.form.root], ctx.rerun
         if not torch._C._autograd._get_current_graph_task_keep_graph():

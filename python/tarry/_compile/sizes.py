@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.printers import PythonPrinter
@@ -30,7 +30,7 @@ def find_symbols(fakes: Sequence[Any]) -> dict[sympy.Symbol, str]:
     found: dict[sympy.Symbol, str] = {}
     for number, code in _sources(fakes):
         for symbol in (number.node._expr, number.node.expr) if isinstance(number, Symbolic) else ():
-            if symbol.is_Symbol:
+            if isinstance(symbol, sympy.Symbol):
                 found.setdefault(symbol, code)
     return found
 

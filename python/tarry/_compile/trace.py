@@ -109,7 +109,7 @@ class Trace:
                 stack.enter_context(enable_python_dispatcher())
                 if not self._guards:
                     stack.enter_context(self._mode.shape_env.suppress_guards())
-            if torch._C._autograd._saved_tensors_hooks_is_enabled():
+            if torch._C._autograd._saved_tensors_hooks_get_disabled_error_message() is None:
                 unpack = self._saved.__getitem__
                 stack.enter_context(torch.autograd.graph.saved_tensors_hooks(self._pack, unpack))
             stack.callback(native.trace_for_device, False)

@@ -19,7 +19,7 @@ from tarry._native import native
 
 aten = torch.ops.aten
 # A real tensor may have other strides than its fake, and then cannot always be viewed.
-_VIEWS = (aten.view.default, aten._unsafe_view.default, aten._reshape_alias.default)
+_VIEWS = (aten.view.default, aten._reshape_alias.default)
 _LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
 
 
@@ -50,7 +50,7 @@ def storage_of(tensor: Tensor) -> int:
 
 
 class Tracer(TorchDispatchMode):
-    """It raises only on exit, because a graph that stops half way may leave global state changed."""
+    """It raises only on exit, as a graph that stops half way may leave global state changed."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -65,18 +65,16 @@ class Tracer(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = op(*args, **(kwargs or {}))
-        schema = op._schema
-        results = list(
-            flatten(result if len(schema.returns) > 1 else [result][: len(schema.returns)])
-        )
-        if results and op.namespace in ("aten", "prim") and not schema.is_mutable:
-            # A question about sizes, or an op such as `contiguous` that had nothing to do.
-            if not any(isinstance(x, Tensor) for x in results) or (args and result is args[0]):
-                return result
-        arguments = dict(zip((x.name for x in schema.arguments), args, strict=False)) | (
-            kwargs or {}
-        )
+        kwargs, schema = kwargs or {}, op._schema
+        result = op(*args, **kwargs)
+        returned = result if len(schema.returns) > 1 else [result][: len(schema.returns)]
+        results = list(flatten(returned))
+        is_pure = op.namespace in ("aten", "prim") and not schema.is_mutable
+        is_query = results and not any(isinstance(x, Tensor) for x in results)
+        # An op such as `contiguous` returns its argument if it has nothing to do.
+        if is_pure and (is_query or (args and result is args[0])):
+            return result
+        arguments = dict(zip((x.name for x in schema.arguments), args, strict=False)) | kwargs
         self._check(op, arguments, results)
         aliases = any(x.alias_info is not None for x in schema.arguments)
         if op in _VIEWS:

@@ -26,9 +26,9 @@ def _patch_compile() -> None:
 
 
 def _patch_compiled_optimizers(module: types.ModuleType) -> None:
-    """Counts a compiled optimizer's steps on the device, as for CUDA, so that it can be replayed."""
+    """Counts a compiled optimizer's steps on the device, as for CUDA, so it can be replayed."""
     if not hasattr(module.OptimizerVariable, "_safe_to_set_capturable"):
-        return
+        return  # PyTorch 2.14 has it as a local function
 
     @replaces(module.OptimizerVariable, "_safe_to_set_capturable")
     def is_safe(original: Function, self: Any, group: dict[str, Any]) -> Any:

@@ -1,6 +1,5 @@
 #include "torch/replay/accelerator_graph.h"
 
-#if __has_include(<ATen/core/GraphImplInterface.h>)
 #include <ATen/core/GraphImplInterface.h>
 
 #include <fstream>
@@ -79,6 +78,3 @@ void register_accelerator_graph() {
 }
 
 }  // namespace tarry::aten
-#else
-void tarry::aten::register_accelerator_graph() {}
-#endif

@@ -3,7 +3,7 @@
 
 namespace tarry::aten {
 
-// The device must already have its name. It does nothing if PyTorch has no such graphs.
+// The device must already have its name.
 void register_accelerator_graph();
 
 }  // namespace tarry::aten

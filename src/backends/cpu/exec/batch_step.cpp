@@ -15,16 +15,31 @@ bool follows(const LoopStep& later, const LoopStep& earlier) {
          later.only_store->window.offset >= ir::end_of(earlier.only_store->window);
 }
 
+// Moves the last `count` numbers to their places among the others, which are sorted.
+void sort_last(std::vector<int>& numbers, size_t count) {
+  for (auto next = numbers.end() - static_cast<int64_t>(count); next != numbers.end(); ++next)
+    std::rotate(std::upper_bound(numbers.begin(), next, *next), next, next + 1);
+}
+
 }  // namespace
+
+bool BatchStep::precedes(const Step& step) const {
+  const auto meet = [](const std::vector<int>& few, const std::vector<int>& sorted) {
+    return std::ranges::any_of(few, [&](int x) { return std::ranges::binary_search(sorted, x); });
+  };
+  return meet(step.reads, writes) || meet(step.writes, writes) || meet(step.writes, reads);
+}
 
 bool BatchStep::accepts(const LoopStep& step) const {
   return members_.size() < kMostMembers && step.kernel() == members_[0]->kernel() &&
-         (!depends(step, *this) || (in_sequence_ && follows(step, *members_.back())));
+         (!precedes(step) || (in_sequence_ && follows(step, *members_.back())));
 }
 
 void BatchStep::add(std::unique_ptr<LoopStep> step) {
   in_sequence_ = members_.empty() || (in_sequence_ && follows(*step, *members_.back()));
   absorb(*step);
+  sort_last(reads, step->reads.size());
+  sort_last(writes, step->writes.size());
   members_.push_back(std::move(step));
 }
 

@@ -134,7 +134,7 @@ bool is_row_major_in_each_round(const ir::Node& node, size_t input, const ir::Wi
         return port.is_input() && std::cmp_equal(port.index, input);
       });
   const ir::Shape wanted = ir::row_major(port.shape).strides;
-  return std::equal(wanted.rbegin(), wanted.rend(), window.strides.rbegin());
+  return std::equal(wanted.begin(), wanted.end(), window.strides.end() - wanted.size());
 }
 
 const LibraryTable kTable = {{ir::kLoop, make_step<ForStep>, is_row_major_in_each_round}};

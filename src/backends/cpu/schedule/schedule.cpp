@@ -112,7 +112,7 @@ class Scheduler {
          ++it) {
       auto* batch = dynamic_cast<BatchStep*>(it->get());
       if (batch != nullptr && batch->accepts(*step)) return batch->add(std::move(step));
-      if (batch == nullptr || depends(*step, *batch)) break;
+      if (batch == nullptr || batch->precedes(*step)) break;
     }
     steps.push_back(std::make_unique<BatchStep>(std::move(step)));
   }
