@@ -53,6 +53,8 @@ def variants_of(engine: str, workload: str, bfloat16: bool) -> list[str]:
         return []
     if engine == "torch_xla" and workload == "llama_generate":
         return []  # it compiles for ten minutes, and then runs out of memory
+    if engine in ("xla_cpu", "torch_xla") and workload == "packed_lengths_train":
+        return []  # XLA would compile in every step
     if engine == "onnxruntime" and bfloat16:  # it has no counterpart of autocast
         return []
     return [engine]
