@@ -25,7 +25,7 @@ EXPORTABLE = ("encoder_serve", "resnet50_infer", "distilbert_infer")
 
 # A step that reads values, or whose sizes change, cannot be captured.
 CAPTURABLE = (
-    *("mlp_train", "lstm_cell_train", "resnet18_train", "bert_train", "llama_train"),
+    *("mlp_train", "lstm_cell_train", "resnet18_train", "bert_train"),
     *("resnet50_infer", "option_pricing", "heat_stencil"),
 )
 
