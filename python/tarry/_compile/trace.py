@@ -155,10 +155,9 @@ class Trace:
         """Whether repeating the calls under autograd would build the same backward graph."""
         tracked = set(map(id, self.leaves))
         for call in self.calls:
-            is_view = call.aliases and call.op is not aten.detach.default
-            if (call.grad_enabled or is_view) and tracked & set(map(id, call.operands())):
-                differentiable = call.op is not aten.detach.default
-                tracked.update(map(id, [*call.results, *call.written()] if differentiable else []))
+            propagates = (call.grad_enabled or call.aliases) and call.op is not aten.detach.default
+            if propagates and tracked & set(map(id, call.operands())):
+                tracked.update(map(id, [*call.results, *call.written()]))
         used = [x for call in self.calls for x in call.operands()] + self.results()
         if any(x.requires_grad and id(x) not in tracked for x in used):
             return False

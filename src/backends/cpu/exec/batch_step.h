@@ -10,9 +10,9 @@ class BatchStep : public Step {
  public:
   explicit BatchStep(std::unique_ptr<LoopStep> first) { add(std::move(first)); }
 
-  // Whether the step has the same kernel, and may run at the same time as all members.
   // The same as `depends(step, *this)`, but quick for a large batch, whose storages are sorted.
   bool precedes(const Step& step) const;
+  // Whether the step has the same kernel, and may run at the same time as all members.
   bool accepts(const LoopStep& step) const;
   void add(std::unique_ptr<LoopStep> step);
 
