@@ -116,6 +116,18 @@ def test_packed_weights_keep_to_their_budget_and_go_with_their_tensor():
     assert counts("bytes_in_use") <= before - 2 * size
 
 
+def test_a_busy_weight_displaces_an_idle_one_but_not_one_that_takes_turns_with_it():
+    x, first, second = (whole(rows, 512, seed=1).to("xla") for rows in (48, 512, 512))
+    torch.accelerator.empty_cache()
+    tarry.config.max_packed_bytes = first.nbytes
+    for weight in [first, second] * 6:
+        infer(x, weight)
+    assert counts("weights_packed") == 1
+    for _ in range(6):
+        infer(x, second)
+    assert counts("weights_packed") == 2
+
+
 @pytest.mark.parametrize(
     "write",
     [

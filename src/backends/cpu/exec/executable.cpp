@@ -108,6 +108,7 @@ class CpuBinding : public runtime::Binding {
     const Context context{numbers.data(), storages.data(), arena.data() + arena_bytes, threads,
                           execution};
     stats().kernels_launched += executable_.kernels;
+    count_program_run();
     spare_a_core(execution.waiters);
     EarlyOutputs::Request request;
     for (int index = 0; index < std::ssize(plan.steps) && !runtime::Executor::is_cancelled();

@@ -1,7 +1,9 @@
 #include "backends/cpu/exec/packed_weights.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
+#include <utility>
 
 #include "runtime/exec/device.h"
 #include "support/settings.h"
@@ -12,6 +14,10 @@ namespace {
 
 constexpr size_t kMostCopies = 64;  // of one buffer, which may hold many layers
 
+// A weight displaces those that have been idle while it was asked for this often. So models that
+// take turns keep their copies, and one that is too large does not displace itself.
+constexpr size_t kRemembered = 8;
+
 struct Copies;
 
 // It needs a lock, because any thread may free a buffer.
@@ -19,6 +25,8 @@ struct Registry {
   std::mutex& mutex = mutex_of(Rank::PackedWeights);
   std::unordered_set<Copies*> all;
   int64_t bytes = 0;
+  int64_t runs = 0;      // of programs, which are the clock; only the running one uses it
+  int64_t searched = 0;  // no copy was last used before this run
 };
 
 Registry& registry() {
@@ -30,6 +38,8 @@ struct Copies : PackedWeights {
   struct Copy {
     Words key;
     runtime::Block block;
+    // The runs of its latest requests, the oldest first.
+    std::array<int64_t, kRemembered> requests = {};
   };
 
   ~Copies() override {
@@ -46,6 +56,21 @@ struct Copies : PackedWeights {
   std::vector<Copy> copies;
 };
 
+void drop_idle_since(int64_t run) {
+  if (run <= registry().searched) return;
+  int64_t oldest = registry().runs;
+  for (Copies* copies : registry().all) {
+    for (Copies::Copy& copy : copies->copies) {
+      if (copy.requests.back() < run) {
+        registry().bytes -= static_cast<int64_t>(std::exchange(copy.block, {}).size());
+      } else if (copy.block) {
+        oldest = std::min(oldest, copy.requests.back());
+      }
+    }
+  }
+  registry().searched = oldest;
+}
+
 }  // namespace
 
 const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t bytes,
@@ -58,9 +83,13 @@ const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t b
     if (own.copies.size() < kMostCopies) own.copies.push_back({key, {}});
     return nullptr;
   }
+  if (copy->requests.back() != registry().runs)
+    *std::shift_left(copy->requests.begin(), copy->requests.end(), 1) = registry().runs;
   if (!copy->block) {
     const std::lock_guard lock(registry().mutex);
-    if (registry().bytes + bytes > settings().max_packed_bytes.number()) return nullptr;
+    const int64_t most = settings().max_packed_bytes.number() - bytes;
+    if (most >= 0 && registry().bytes > most) drop_idle_since(copy->requests.front());
+    if (registry().bytes > most) return nullptr;
     try {
       copy->block = buffer.device.allocator.allocate(bytes);
     } catch (const runtime::OutOfMemory&) {
@@ -73,6 +102,8 @@ const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t b
   }
   return reinterpret_cast<const float*>(copy->block.data());
 }
+
+void count_program_run() { ++registry().runs; }
 
 void drop_packed_weights() {
   const std::lock_guard lock(registry().mutex);

@@ -11,8 +11,8 @@ const Simd& simd();
 // put a model of another CPU's in its place.
 const Microkernel*& pair_kernel();
 
-// Whether pairs are so much faster than floats that it is_faster to round floats to make them, and
-// to do without Winograd's method.
+// Whether pairs are so much faster than floats that it pays to round floats to make them, and to do
+// without Winograd's method.
 inline bool has_fast_pairs() { return pair_kernel() != nullptr && pair_kernel()->is_fast(); }
 
 }  // namespace tarry::cpu
