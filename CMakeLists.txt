@@ -37,9 +37,11 @@ set_property(SOURCE src/backends/cpu/exec/partials.cpp src/backends/cpu/conv/con
   src/backends/cpu/conv/winograd.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 function(add_simd_kernels table)
-  add_library(simd_${table} OBJECT src/backends/cpu/simd/table.cpp)
+  add_library(simd_${table} OBJECT src/backends/cpu/simd/table.cpp
+    src/backends/cpu/simd/quantized_table.cpp)
   target_include_directories(simd_${table} PRIVATE src)
-  target_compile_definitions(simd_${table} PRIVATE TARRY_SIMD=k${table})
+  target_compile_definitions(simd_${table} PRIVATE TARRY_SIMD=k${table}
+    TARRY_QUANTIZED=kQuantized${table})
   # GCC 12 warns about the deliberately undefined vectors in its own intrinsics.
   target_compile_options(simd_${table} PRIVATE -ffp-contract=fast -Wno-uninitialized
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> ${ARGN})

@@ -75,6 +75,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         default="float32",
         help="of the weights; auto is the checkpoint's own (%(default)s)",
     )
+    add("--weights", choices=("int8", "int4"), help="quantise Tarry's weights; eager keeps floats")
     return parser.parse_args(argv)
 
 
@@ -94,6 +95,8 @@ def main(argv: list[str] | None = None) -> None:
     # Eager runs first, in a process of its own, so that neither run meets the other's threads.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         eager = process.submit(generate_eagerly, prompt, args).result()
+    if args.weights:
+        tarry.quantize(model, args.weights)
     lazy = warm_up_and_generate(model, prompt, tarry.device(), args)
 
     print(args.prompt + tokenizer.decode(lazy.tokens, skip_special_tokens=True))

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tarry._quantize import int4pack
+
 _library = torch.library.Library("aten", "IMPL")
 _KEY_PADDING = 1  # the `mask_type` of a mask that is [batch, key]
 
@@ -27,6 +29,8 @@ def register() -> None:
     _library.impl("_transformer_encoder_layer_fwd", _encoder_layer, "PrivateUse1")
     _library.impl("_nested_tensor_from_mask", nest, "PrivateUse1")
     _library.impl("_lazy_clone", _lazy_clone, "PrivateUse1")
+    _library.impl("_convert_weight_to_int4pack", int4pack.convert, "PrivateUse1")
+    _library.impl("_weight_int4pack_mm", int4pack.multiply, "PrivateUse1")
 
 
 def _attention(

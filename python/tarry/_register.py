@@ -13,6 +13,7 @@ from tarry import (
     _device_module,
     _devices,
     _patches,
+    _quantize,
     _sites,
     _sync_batch_norm,
     distributed,
@@ -32,6 +33,7 @@ def register() -> None:
     distributed._register_backend()
     _patches.apply()
     _compile.register()
+    _quantize.register()
     atexit.register(_close)
 
 

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 
 import tarry
+from tests import DEVICE
+from tests.faults.support import randn
 
 pytestmark = pytest.mark.usefixtures("everything_is_lowered")
 
@@ -199,3 +201,19 @@ def test_attention_drops_the_same_weights_in_both_directions():
 
     want = results_and_gradients(plain, (q, k, v), "cpu", torch.float64)
     torch.testing.assert_close(got, [x.float() for x in want])
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_attention_reads_shared_heads_without_the_copy_that_repeats_them(queries):
+    def attend(query, key, value, mask):
+        key, value = (
+            x[:, :, None].expand(2, 2, 5, 9, 8).reshape(2, 10, 9, 8) for x in (key, value)
+        )
+        return F.scaled_dot_product_attention(query, key, value, mask)
+
+    shapes = (2, 10, queries, 8), (2, 2, 9, 8), (2, 2, 9, 8), (1, 10, queries, 9)
+    inputs = [randn(*shape, seed=i) for i, shape in enumerate(shapes)]
+    with tarry.explain() as report:
+        got = attend(*(x.to(DEVICE) for x in inputs)).cpu()
+    torch.testing.assert_close(got, attend(*inputs))
+    assert f"attention 2x10x{queries}x8 2x2x9x8" in str(report)

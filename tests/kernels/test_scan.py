@@ -120,3 +120,19 @@ def test_pytorchs_scan_and_its_gradient_are_loops():
         got = run(DEVICE)
     torch.testing.assert_close(got, run("cpu"), check_device=False)
     assert str(report).count("9 rounds of") == 2
+
+
+def test_while_loop_and_cond_compile_once_for_all_lengths():
+    def run(device, rounds):
+        weight, x = (randn(6, 6) / 3).to(device), randn(4, 6).to(device)
+        count, limit = torch.tensor(0).to(device), torch.tensor(rounds).to(device)
+
+        def body(count, x):
+            return count + 1, torch.cond(count % 2 == 0, lambda: x @ weight, lambda: x.tanh())
+
+        return torch.while_loop(lambda count, x: count < limit, body, (count, x))[1].cpu()
+
+    run(DEVICE, 3)
+    before = tarry.stats()["programs_compiled"]
+    torch.testing.assert_close(run(DEVICE, 21), run("cpu", 21))
+    assert tarry.stats()["programs_compiled"] == before

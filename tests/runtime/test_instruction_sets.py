@@ -1,6 +1,7 @@
 """Each instruction set that the machine has gives the right results."""
 
 import platform
+from itertools import product
 
 import pytest
 import torch
@@ -45,6 +46,11 @@ def mix_of_kernels(device, cut):
     )
     attend = F.scaled_dot_product_attention
     yield with_gradients(lambda *a: attend(*a, is_causal=True), device, *[(2, 2, 51, 12)] * 3)
+    codes, scales = (whole(83, 96) * 31).char().to(device), whole(83, 3, seed=1).to(device) / 64
+    for count, rounds, weight in product((1, 3, 40), (False, True), (codes, codes[:, :48].byte())):
+        x = whole(count, 96, seed=2).to(device)
+        x[:, ::32] = 127  # so that rounding is exact
+        yield torch.ops.tarry.quantized_linear(x, weight, scales, None, 32, rounds)
 
 
 def check():

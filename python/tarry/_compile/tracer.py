@@ -138,4 +138,4 @@ def assemble(
 def _has_host_effects(call: Call) -> bool:
     on_host = any(isinstance(x, Tensor) and x.is_cpu for x in call.results)
     is_random = torch.Tag.nondeterministic_seeded in call.op.tags
-    return call.op.namespace != "aten" or (on_host and is_random)
+    return call.op.namespace not in ("aten", "tarry") or (on_host and is_random)

@@ -10,6 +10,7 @@ from tarry._patches import (
     layers,
     optimizers,
     parallel,
+    quantization,
     recurrent,
     sharing,
     tensors,
@@ -27,6 +28,7 @@ def apply() -> None:
         attention,
         layers,
         recurrent,
+        quantization,
         optimizers,
         global_state,
     ):

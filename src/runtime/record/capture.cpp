@@ -45,18 +45,9 @@ int Capture::slot_for(Buffer& buffer, bool changes) {
 }
 
 void Capture::add(const OpUse& op) {
-  const int first_operand = static_cast<int>(trace_.operands.size());
-  for (size_t i = 0; i < op.operands.size(); ++i) {
-    const bool written = op.signature->operands[i].written;
-    const int slot = slot_for(*op.operands[i].buffer, written);
-    if (written) trace_.slots[slot].last_write = static_cast<int>(trace_.records.size());
-    trace_.operands.push_back({slot, op.operands[i].offset});
-  }
+  Record& record = add_record(trace_, op, std::bind_front(&Capture::slot_for, this));
   // An observed op's guard is its caller's, and the next caller brings its own.
-  trace_.records.push_back(
-      {op.signature, first_operand, static_cast<int>(trace_.scalars.size()), nullptr, op.write_kind,
-       op.guard != nullptr && mode_ == Mode::Divert ? slot_for(*op.guard, false) : -1});
-  trace_.scalars.insert(trace_.scalars.end(), op.scalars.begin(), op.scalars.end());
+  if (op.guard != nullptr && mode_ == Mode::Divert) record.guard = slot_for(*op.guard, false);
 }
 
 void Capture::end() {

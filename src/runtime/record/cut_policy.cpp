@@ -1,5 +1,6 @@
 #include "runtime/record/cut_policy.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "support/host.h"
@@ -44,9 +45,11 @@ void CutPolicy::count_record(const Trace& trace) {
   } else {
     context_weight_ *= kBase;
   }
+  const bool has_result = !signature.operands.empty() && !signature.operands.back().read;
+  const int64_t result = has_result ? signature.operands.back().bytes : 0;
+  result_bytes_ = signature.weight_bytes == 0 ? std::max(result_bytes_, result) : result;
   if (signature.weight_bytes == 0) return;
   weight_bytes_ += signature.weight_bytes;
-  result_bytes_ = signature.operands.back().bytes;
   has_gradients_ = has_gradients_ || !host().is_inferring();
 }
 
@@ -66,13 +69,11 @@ bool CutPolicy::is_full(const Trace& trace, Allocator& allocator) const {
 // the second by the calls. Neither depends on the batch, so a new batch is cut at the same places
 // and compiles nothing. The gain must outweigh three costs:
 //  - The launch itself. For the device, that is the setting `early_launch_bytes`.
-//  - Lost fusion. Before a matmul there is none. Elsewhere, a kernel more has to run, and the
-//  latest
-//    result has to be stored.
+//  - Lost fusion. Before a matmul of a stored weight there is none. Elsewhere, a kernel more has to
+//    run, and a recent result has to be stored.
 //  - With gradients, all saved values have to be stored, and weights' gradients are summed in
-//  parts.
-//    That grows with the work, so it pays only if recording takes longer than running. This does
-//    depend on the batch, so it is decided once in a step, which then has only two forms.
+//    parts. That grows with the work, so it pays only if recording takes longer than running. This
+//    does depend on the batch, so it is decided once in a step, which then has only two forms.
 bool CutPolicy::should_launch_early(const Trace& trace, bool splits_fusion) {
   const int64_t launch = settings().early_launch_bytes.number();
   const int64_t fusion = splits_fusion ? launch + kWeightBytesPerStoredByte * result_bytes_ : 0;

@@ -34,7 +34,7 @@ class CutPolicy {
 
   int64_t calls_ = 0;
   int64_t weight_bytes_ = 0;  // the right-hand matrices of all matmuls
-  int64_t result_bytes_ = 0;  // the result of the latest one
+  int64_t result_bytes_ = 0;  // the largest result of the latest one and the ops after it
   bool has_gradients_ = false;
   Training training_ = Training::Undecided;
   // A rolling hash of the latest records, and the value at which it calls for a cut.

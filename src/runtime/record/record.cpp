@@ -12,6 +12,19 @@ Cause reason_to_wait() {
   return settings().mode.number() == kEager ? "the eager mode" : "a full queue";
 }
 
+// Whether it is a matmul whose weight does not come from ops that could fuse with it, such as a
+// cast.
+bool has_stored_weight(Recorder& own, const OpUse& op) {
+  const Signature& signature = *op.signature;
+  for (size_t i = op.operands.size(); signature.weight_bytes != 0 && i-- > 0;) {
+    const OperandType& type = signature.operands[i];
+    if (type.written || type.bytes != signature.weight_bytes) continue;
+    const Slot* const slot = own.find_slot(*op.operands[i].buffer);
+    return slot == nullptr || !slot->written() || slot->buffer->defined;
+  }
+  return false;
+}
+
 }  // namespace
 
 void record(OpUse op) {
@@ -23,7 +36,7 @@ void record(OpUse op) {
   }
   const ApiScope scope(reason_to_wait(), true);
   Lock lock = lock_runtime();
-  own.begin_call(lock, op.signature->weight_bytes == 0);
+  own.begin_call(lock, !has_stored_weight(own, op));
   end_async_calls(lock, own, op);
   own.append(lock, std::move(op));
   own.end_call(lock);

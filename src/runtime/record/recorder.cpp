@@ -145,24 +145,20 @@ int Recorder::slot_for(Buffer& buffer) {
 void Recorder::add(OpUse op) {
   const Signature& signature = *op.signature;
   const bool is_async = signature.async != Signature::Async::None;
-  const int index = static_cast<int>(trace.records.size());
-  const int first_operand = static_cast<int>(trace.operands.size());
-  for (size_t i = 0; i < op.operands.size(); ++i) {
-    const int slot = slot_for(*op.operands[i].buffer);
-    if (signature.operands[i].written) trace.slots[slot].last_write = index;
-    if (is_async) trace.slots[slot].held = true;
-    trace.operands.push_back({slot, op.operands[i].offset});
-  }
   // The runtime's lock orders these increments, so they need not lock the bus.
   std::atomic<int64_t>& recorded = stats().ops_recorded;
   if (!signature.is_guard) recorded.store(recorded.load() + 1, std::memory_order_relaxed);
   trace.work += signature.work;
   trace.has_calls = trace.has_calls || (!signature.lowered && !is_async);
-  if (index == 0) trace.raises_before = Failure::raises();
-  trace.records.push_back({std::move(op.signature), first_operand,
-                           static_cast<int>(trace.scalars.size()), ApiScope::site(), op.write_kind,
-                           op.guard != nullptr ? slot_for(*op.guard) : -1});
-  trace.scalars.insert(trace.scalars.end(), op.scalars.begin(), op.scalars.end());
+  if (trace.records.empty()) trace.raises_before = Failure::raises();
+  Buffer* const guard = op.guard;
+  Record& record = add_record(trace, std::move(op), [&](Buffer& buffer, bool) {
+    const int slot = slot_for(buffer);
+    if (is_async) trace.slots[slot].held = true;
+    return slot;
+  });
+  record.site = ApiScope::site();
+  if (guard != nullptr) record.guard = slot_for(*guard);
 }
 
 void Recorder::cut(Lock& lock, Cause cause) {

@@ -21,6 +21,24 @@ struct OpUse {
   Buffer* guard = nullptr;  // see trace/guard.h
 };
 
+// Adds the op's record to a trace, without its site and its guard. `slot_for(buffer, written)`
+// finds or makes a buffer's slot.
+template <typename SlotFor>
+Record& add_record(Trace& trace, OpUse op, const SlotFor& slot_for) {
+  const int first_operand = static_cast<int>(trace.operands.size()),
+            first_scalar = static_cast<int>(trace.scalars.size());
+  for (size_t i = 0; i < op.operands.size(); ++i) {
+    const bool written = op.signature->operands[i].written;
+    const int slot = slot_for(*op.operands[i].buffer, written);
+    if (written) trace.slots[slot].last_write = static_cast<int>(trace.records.size());
+    trace.operands.push_back({slot, op.operands[i].offset});
+  }
+  trace.scalars.insert(trace.scalars.end(), op.scalars.begin(), op.scalars.end());
+  trace.records.push_back(
+      {std::move(op.signature), first_operand, first_scalar, nullptr, op.write_kind});
+  return trace.records.back();
+}
+
 // A position in a thread's recorded work. Once that is launched, `events` has what to wait for.
 struct Mark {
   Recorder* pending_in = nullptr;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ir/library/matmul.h"
+#include "ir/library/quantized_matmul.h"
 #include "runtime/exec/device.h"
 #include "torch/device/device.h"
 #include "torch/fallback/aten_call.h"
@@ -60,7 +60,8 @@ class LoweredOp : public OpSignature {
       has_checks = has_checks || node.op == ir::Op::Check;
       require(runtime::devices()[0]->supports(node.op), "the device has no kernel for it");
       work += ir::work_of(node);
-      if (node.op != ir::kMatmul || node.shape[0] != 1) continue;
+      if (node.op != ir::kQuantizedMatmul && (node.op != ir::kMatmul || node.shape[0] != 1))
+        continue;
       const ir::Value& right = node.inputs[1];
       if (builder[right.node].op != ir::Op::Buffer) continue;
       weight_bytes = ir::numel_hint(right.shape()) * ir::size_of(right.dtype);

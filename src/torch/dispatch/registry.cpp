@@ -10,6 +10,7 @@
 #include "torch/dispatch/decompositions.h"
 #include "torch/dispatch/dispatch.h"
 #include "torch/dispatch/packed_sequence.h"
+#include "torch/dispatch/quantized.h"
 #include "torch/dispatch/rnn.h"
 #include "torch/dispatch/sparse.h"
 
@@ -119,6 +120,7 @@ void register_ops() {
   register_metadata_ops(library);
   register_attention_choice(library);
   register_rnn(own);
+  register_quantized_ops(own);
   register_packed_sequence();
   Overloads overloads;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {

@@ -7,6 +7,8 @@ namespace {
 Value subtract(const Args& a, int from, int what) {
   require(a.dtype(0) != DType::Bool && a.dtype(1) != DType::Bool);
   const DType common = common_dtype(a, 2, kNumbers);
+  if (a[2].bits_index >= 0 && a.equals(2, 1))
+    return cast(operand(a, from, common) - operand(a, what, common), common);
   return cast(fma(operand(a, what, common), -operand(a, 2, common, kRoundedFactor),
                   operand(a, from, common)),
               common);

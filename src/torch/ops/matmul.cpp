@@ -43,6 +43,15 @@ Results multiply_add(const Args& a) {
               self.dtype);
 }
 
+Results int_mm(const Args& a) {
+  const Value left = a.tensor(0), right = a.tensor(1);
+  require(left.rank() == 2 && right.rank() == 2 && left.dtype == DType::I8 &&
+          right.dtype == DType::I8);
+  return squeeze(
+      batched_product(unsqueeze(cast(left, DType::I32), 0), unsqueeze(cast(right, DType::I32), 0)),
+      0);
+}
+
 Results dot(const Args& a) {
   require(a.shape(0).size() == 1 && a.shape(0) == a.shape(1) && a.dtype(0) == a.dtype(1) &&
           a.dtype(0) != DType::Bool);
@@ -57,6 +66,7 @@ const Table kTable = {
     {"addmm", multiply_add<2, 2>, {.watches_scalars = true, .in_step = true}},
     {"baddbmm", multiply_add<3, 3>, kWatching},
     {"addmv", multiply_add<2, 1>, kWatching},
+    {"_int_mm", int_mm},
     {"dot", dot},
 };
 

@@ -21,6 +21,12 @@ int64_t head(Kind kind, int64_t count = 0, c10::ScalarType dtype = {}, int64_t f
 
 constexpr int kKeyHeader = 2;
 
+// This one value is watched, so that a plain subtraction is one in the graph, for passes to match.
+bool is_default_alpha(const Op& op, Arguments arguments, size_t i) {
+  return i == 2 && arguments[i].isInt() && arguments[i].toInt() == 1 &&
+         op.name.starts_with("aten::sub");
+}
+
 }  // namespace
 
 c10::IValue map_tensors(const c10::IValue& value,
@@ -45,7 +51,8 @@ void Invocation::describe(const Op& op, Arguments arguments, bool exact) {
       exact && context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
   key.push_back(
       head(Kind::None, strict ? 1 : 0, c10::get_default_dtype_as_scalartype(), exact ? kExact : 0));
-  for (size_t i = 0; i < arguments.size(); ++i) add(arguments[i], op.parameters[i].scalar, exact);
+  for (size_t i = 0; i < arguments.size(); ++i)
+    add(arguments[i], op.parameters[i].scalar, exact || is_default_alpha(op, arguments, i));
 }
 
 void Invocation::add(const c10::IValue& value, bool scalar, bool exact) {

@@ -1,6 +1,7 @@
 // Attention and its gradient, a block of queries at a time, so that scores never leave the cache.
 // Inputs are [batch, head, position, feature]; results are [batch, position, head, feature].
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -200,6 +201,22 @@ class Head {
   float scale_;
 };
 
+// With a single query in each head, the heads that share keys become the queries of one head, so
+// that they read those keys together. A view refers to this object afterwards.
+class GroupAsQueries {
+ public:
+  void apply(View& view, int head_axis, int query_axis, int64_t group) {
+    std::copy_n(view.sizes, 4, sizes_.begin());
+    std::copy_n(view.strides, 4, strides_.begin());
+    sizes_[query_axis] = group, strides_[query_axis] = strides_[head_axis];
+    sizes_[head_axis] /= group, strides_[head_axis] *= group;
+    view.sizes = sizes_.data(), view.strides = strides_.data();
+  }
+
+ private:
+  std::array<int64_t, 4> sizes_{}, strides_{};
+};
+
 class AttentionStep : public Step {
  public:
   explicit AttentionStep(const LibraryCall& call)
@@ -218,7 +235,17 @@ class AttentionStep : public Step {
     std::vector<View> inputs;
     inputs.reserve(inputs_.size());
     for (const Array& input : inputs_) inputs.push_back(input.view(context));
-    const Head::Sizes n = sizes(context.numbers);
+    View output = results_[0].view(context), second = results_[1].view(context);
+    std::array<GroupAsQueries, 4> regrouped;
+    if (const Head::Sizes given = sizes(context.numbers);
+        op_ == ir::kAttention && given.queries == 1 && !causal_) {
+      const int64_t group = given.heads / given.shared_heads;
+      regrouped[0].apply(output, 2, 1, group);
+      regrouped[1].apply(second, 2, 1, group);
+      regrouped[2].apply(inputs[ir::kQuery], 1, 2, group);
+      if (biased_) regrouped[3].apply(inputs[ir::kBias], 1, 2, group);
+    }
+    const Head::Sizes n(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes);
     const int64_t heads = n.batch * n.shared_heads, scratch = n.scratch_bytes();
     const bool small =
         n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
@@ -229,10 +256,9 @@ class AttentionStep : public Step {
     parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
       Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
       if (op_ == ir::kAttention) {
-        head.forward(results_[0].view(context), results_[1].view(context), task % parts, parts);
+        head.forward(output, second, task % parts, parts);
       } else {
-        head.backward(results_[0].view(context), results_[1].view(context),
-                      results_[2].view(context));
+        head.backward(output, second, results_[2].view(context));
       }
     });
   }

@@ -5,6 +5,8 @@
 #include "backends/cpu/exec/batch_step.h"
 #include "backends/cpu/gemm/gemm_step.h"
 #include "backends/cpu/schedule/fold_casts.h"
+#include "backends/cpu/schedule/fold_dequantization.h"
+#include "backends/cpu/schedule/fold_repeated_heads.h"
 #include "backends/cpu/schedule/fusion.h"
 #include "backends/cpu/schedule/nest_builder.h"
 #include "ir/library/loop.h"
@@ -213,6 +215,8 @@ class Scheduler {
 }  // namespace
 
 Plan schedule(ir::Graph& graph, KernelCache& kernels, const LibraryCall* loop) {
+  fold_dequantization(graph);
+  fold_repeated_heads(graph);
   fold_casts(graph);
   return Scheduler(graph, kernels, loop).run();
 }

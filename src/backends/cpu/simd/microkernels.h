@@ -129,11 +129,7 @@ TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const
   for (; k + kLanes <= depth; k += kLanes) add(k);
   if (k < depth) add(k, depth - k);
 #pragma GCC unroll 4
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 8
-    for (int j = 0; j < kColumns; ++j)
-      c[i * ldc + j] = sum_of(sums[i][j]) + (accumulate ? c[i * ldc + j] : 0);
-  }
+  for (int i = 0; i < kRows; ++i) store_sums(c + i * ldc, sums[i], kColumns, accumulate);
 }
 
 template <int kRows = kFewRows>

@@ -144,6 +144,16 @@ TARRY_INLINE Floats zip(Floats a, Floats b) {
 #endif
 }
 
+TARRY_INLINE Floats permute(Floats x, Ints lanes) {
+#if defined(__AVX512F__)
+  return _mm512_permutexvar_ps((__m512i)lanes, x);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+#else
+  return Floats{x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
+#endif
+}
+
 // The upper halves of the words of `a`, and then of `b`, side by side.
 TARRY_INLINE Floats upper_halves(Words a, Words b) {
 #if defined(__AVX512F__)
@@ -176,6 +186,27 @@ TARRY_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 TARRY_INLINE float sum_of(Floats x) {
   for (int round = 1; round < kLanes; round *= 2) x = zip<0>(x, x) + zip<1>(x, x);
   return x[0];
+}
+
+// Stores the sums of the first `count` of these vectors, or of all. They share their shuffles.
+template <int kCount>
+TARRY_INLINE void store_sums(float* to, const Floats (&vectors)[kCount], int64_t count,
+                             bool accumulate = false) {
+  static_assert(kCount == 1 || kCount == 2 || kCount == 4);
+  const auto fold = [](Floats a, Floats b) { return zip<0>(a, b) + zip<1>(a, b); };
+  Floats x = vectors[0];
+  if constexpr (kCount > 1) x = fold(x, vectors[kCount / 2]);
+  if constexpr (kCount > 2) x = fold(x, fold(vectors[1], vectors[3]));
+  // Lane i now belongs to vector i % kCount.
+  typedef float Sums __attribute__((vector_size(4 * kCount)));  // NOLINT(modernize-use-using): GCC
+  Sums parts[kLanes / kCount];
+  __builtin_memcpy(parts, &x, sizeof x);
+#pragma GCC unroll 16
+  for (int i = kLanes / kCount - 1; i > 0; --i) parts[(i - 1) / 2] += parts[i];
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) {
+    if (i < count) to[i] = accumulate ? to[i] + parts[0][i] : parts[0][i];
+  }
 }
 
 TARRY_INLINE float largest_of(Floats x) {

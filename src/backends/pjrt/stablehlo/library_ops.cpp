@@ -6,6 +6,7 @@
 #include "backends/pjrt/stablehlo/windows.h"
 #include "ir/library/attention.h"
 #include "ir/library/convolution.h"
+#include "ir/library/quantized_matmul.h"
 #include "ir/library/scan.h"
 #include "ir/philox.h"
 
@@ -95,6 +96,32 @@ Tensors matmul(const LibraryCall& call) {
   return {dot(reshape(a, {a.dims[1], a.dims[2]}), 1, reshape(b, {b.dims[1], b.dims[2]}), 0)};
 }
 
+// The plugin's compiler may fuse the dequantisation into the product. Zeros, rounding and results
+// in int32 are not translated, as only the CPU back end's own pass makes those.
+Tensors quantized_matmul(const LibraryCall& call) {
+  const auto& attrs = call.node.as<ir::QuantizedAttrs>();
+  const int64_t depth = call.inputs[0].dims[1], group = call.dims({attrs.group})[0];
+  const auto up_to_depth = [&](const Tensor& x) {
+    const int64_t rows = x.dims[0];
+    return slice(reshape(x, {rows, x.count() / rows}), {0, 0}, {rows, depth}, {1, 1});
+  };
+  const auto scaled = [&](const Tensor& codes, int input) {
+    if (input < 0) return convert(codes, DType::F32);
+    const Dims& dims = call.inputs[input].dims;
+    const Tensor scales = reshape(widen(call.inputs[input]), {dims[0], dims[1], 1});
+    return convert(codes, DType::F32) * up_to_depth(expand(scales, {dims[0], dims[1], group}));
+  };
+  Tensor codes = call.inputs[1];
+  if (codes.dtype == DType::U8) {
+    const Dims halves = {codes.dims[0], codes.dims[1] / 16, 2, 16};
+    const Tensor bytes = reshape(convert(codes, DType::I32), {halves[0], halves[1], 1, 16});
+    const Tensor shifts = iota(*codes.writer, DType::I32, halves, 2) * bytes.like(4);
+    const Tensor nibbles = pointwise("shift_right_logical", {bytes, shifts}) & bytes.like(15);
+    codes = up_to_depth(nibbles - bytes.like(8));
+  }
+  return {dot(scaled(call.inputs[0], attrs.left_scales), 1, scaled(codes, attrs.scales), 1)};
+}
+
 // Both gradients are convolutions too, in which the output's gradient is dilated by the stride.
 Tensors convolution(const LibraryCall& call) {
   const Op op = call.node.op;
@@ -181,6 +208,7 @@ Tensors scan(const LibraryCall& call) {
 
 const LibraryTable kTable = {
     {ir::kMatmul, matmul},
+    {ir::kQuantizedMatmul, quantized_matmul},
     {ir::kConv, convolution},
     {ir::kConvInputGrad, convolution},
     {ir::kConvWeightGrad, convolution},

@@ -1,0 +1,88 @@
+#include "backends/cpu/quantized/weight.h"
+
+#include <array>
+
+#include "backends/cpu/machine/isa.h"
+#include "ir/library/quantized_matmul.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace tarry::cpu {
+namespace {
+
+bool has_vnni() {
+#if defined(__x86_64__)
+  constexpr unsigned kAvxVnni = 1U << 4;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (isa() == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
+  // The cap leaves plain AVX2, so that its kernel can be tested on any newer CPU.
+  return isa() == Isa::Avx2 && isa_cap() != IsaCap::Avx2 &&
+         __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & kAvxVnni) != 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+const QuantizedKernels& quantized_kernels() {
+#if defined(__x86_64__)
+  if (isa() != Isa::Baseline) return isa() == Isa::Avx512 ? kQuantizedAvx512 : kQuantizedAvx2;
+#endif
+  return kQuantizedBaseline;
+}
+
+const IntegerKernel& integer_kernel(int bits) {
+  static const IntegerKernels& chosen =
+      has_vnni() ? quantized_kernels().vnni : quantized_kernels().integers;
+  return bits == 8 ? chosen.bytes : chosen.nibbles;
+}
+
+Codes QuantizedWeight::part(Range columns) const {
+  Codes some = codes;
+  some.data += columns.begin * codes.stride;
+  some.columns = columns.size();
+  return some;
+}
+
+Codes QuantizedWeight::part(Range columns, Range groups, bool transposed, float* buffer) const {
+  Codes some = part(columns);
+  some.scale_stride = transposed ? simd().panel_width : groups.size();
+  const int64_t count = (transposed ? groups : columns).size() * some.scale_stride;
+  const auto widen = [&](const Matrix& from, float otherwise, float* to) {
+    const Strided& stored = from.strided;
+    if (stored.data == nullptr) {
+      std::fill_n(to, count, otherwise);
+    } else if (transposed) {
+      from.transposed().copy(groups, columns, to, some.scale_stride, true);
+    } else if (stored.row_stride == groups.size() &&
+               (stored.column_stride == 1 || groups.size() == 1)) {
+      // Rows that follow each other are copied as one, as they may be much shorter than a vector.
+      const Matrix flat{{from.from(columns.begin, groups.begin).strided.data, stored.dtype, 0, 1}};
+      flat.copy({0, 1}, {0, count}, to, count, false);
+    } else {
+      from.copy(columns, groups, to, some.scale_stride, false);
+    }
+    return to;
+  };
+  some.scales = widen(scales, 1, buffer);
+  if (zeros.strided.data != nullptr || codes.rounds) some.zeros = widen(zeros, 0, buffer + count);
+  return some;
+}
+
+void QuantizedWeight::copy(Range rows, Range columns, float* to, int64_t ld) const {
+  constexpr int64_t kMostRows = 1024, kMostGroups = kMostRows / ir::kCodeBlock + 1;
+  std::array<float, 2 * kMostGroups * kWidestPanel> buffer;  // NOLINT(*-pro-type-member-init)
+  for_blocks(rows, kMostRows, [&](Range depth) {
+    const Range groups{depth.begin / codes.group, ceil_div(depth.end, codes.group)};
+    for_blocks(columns, simd().panel_width, [&](Range panel) {
+      quantized_kernels().dequantize(
+          part(panel, groups, true, buffer.data()), depth.begin, depth.end,
+          to + (depth.begin - rows.begin) * ld + panel.begin - columns.begin, ld);
+    });
+  });
+}
+
+}  // namespace tarry::cpu
