@@ -72,6 +72,7 @@ bench: build .venv/.bench build/torch_xla/.installed ## time the workloads under
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.products)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.cliffs)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.replay)
+	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.inference)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.data_parallel)
 	$(if $(ARGS),,"$(BIN)/python" -m benchmarks.trainer)
 
