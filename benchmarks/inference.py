@@ -74,12 +74,11 @@ def random_llama(sizes: dict, bits: int) -> nn.Module:
 
 
 def decoding_turns(sizes: dict, bits: int) -> Iterator[dict]:
+    from transformers import CompileConfig
+
     set_up("tarry")
     model = random_llama(sizes, bits)
     prompt = torch.randint(3, 8192, (1, PROMPT_TOKENS)).to(model.device)
-    plain, compiled = model.forward, torch.compile(model.forward, dynamic=False)
-    model.forward = lambda **a: (compiled if a["input_ids"].shape[1] == 1 else plain)(**a)
-    model.forward.__wrapped__ = plain  # `generate` looks at its parameters
 
     def seconds(tokens: int) -> float:
         start = time.perf_counter()
@@ -89,6 +88,7 @@ def decoding_turns(sizes: dict, bits: int) -> Iterator[dict]:
             min_new_tokens=tokens,
             max_new_tokens=tokens,
             cache_implementation="static",
+            compile_config=CompileConfig(dynamic=False),
         ).cpu()
         return time.perf_counter() - start
 
@@ -201,6 +201,7 @@ def quantized_onnx(model: bytes) -> bytes:
     from onnxruntime.transformers.optimizer import optimize_model
 
     fused = optimize_model(onnx.load_from_string(model), "bert", opt_level=0).model
+    fused.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     with tempfile.TemporaryDirectory() as folder:
         options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(fused, file := Path(folder, "model.onnx"), extra_options=options)

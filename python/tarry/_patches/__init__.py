@@ -6,6 +6,7 @@ Most of them mistake `"xla"` for PyTorch/XLA's device. Each patch leaves other d
 from tarry._patches import (
     attention,
     autocast,
+    generation,
     global_state,
     layers,
     optimizers,
@@ -29,6 +30,7 @@ def apply() -> None:
         layers,
         recurrent,
         quantization,
+        generation,
         optimizers,
         global_state,
     ):

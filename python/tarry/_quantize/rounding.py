@@ -7,7 +7,7 @@ from torch import Tensor
 BLOCK = 32  # codes, which share 16 bytes at 4 bits
 CHUNK = 1 << 17  # weights that are rounded together, in the cache
 # The levels that are tried for a group's largest weight. Beyond 8, it is clipped.
-PEAK_LEVELS = (8.0, 7.0, 7.25, 7.5, 7.75, 8.25, 8.5, 9.0)
+PEAK_LEVELS = (8.0, 7.0, 7.75, 8.25)
 
 
 def round_matrix(matrix: Tensor, bits: int, group_size: int, codes: Tensor, scales: Tensor) -> bool:
@@ -43,7 +43,8 @@ def _fit_scales(grouped: Tensor, largest: Tensor) -> Tensor:
     peak = largest.where(grouped.amax(2, keepdim=True) < largest, -largest)
     peak = peak.where(peak != 0, 1)
     unit = grouped / peak
-    importance = unit.abs()
+    # Models depend most on their outliers. Plain least squares moves those, and predicts worse.
+    importance = unit.square().square_().add_(0.02)
     weighted = importance * unit
     best, best_gain = torch.zeros_like(peak), torch.zeros_like(peak)
     for level in PEAK_LEVELS:
