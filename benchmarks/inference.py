@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ LARGE = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 11
 LARGE |= {"num_attention_heads": 32, "num_key_value_heads": 8}  # 597M weights
 # llama.cpp rounds activations to 8 bits with either.
 SCHEMES = {8: ("int8", None), 4: ("int4", "int8")}
+ONNX_ENCODER = "Xenova/all-MiniLM-L6-v2"
 ENCODER_SHAPES = ((1, 12), (1, 128), (16, 128))
 
 
@@ -159,7 +160,7 @@ def perplexity_turn() -> Iterator[dict]:
     import tarry
 
     original = AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=torch.float32)
-    passages = english_tokens(LANGUAGE_MODEL)[: 4 * 512].view(4, 1, 512).to(tarry.device())
+    passages = english_tokens(LANGUAGE_MODEL)[: 12 * 512].view(12, 1, 512).to(tarry.device())
 
     @torch.no_grad()
     def measure(model: nn.Module) -> float:
@@ -177,7 +178,7 @@ def perplexity_turn() -> Iterator[dict]:
 
 
 def perplexity() -> Iterator[Finding]:
-    """SmolLM2-135M on 2,048 tokens of Python's manual."""
+    """SmolLM2-135M on 6,144 tokens of Python's manual."""
     [[found]] = race(perplexity_turn, rounds=1)
     for bits in (8, 4):
         ours = found[bits, "tarry"]
@@ -194,18 +195,18 @@ def median_seconds(work: Any, duration: float = 0.4) -> float:
     return statistics.median(times)
 
 
-def quantized_onnx(model: bytes) -> bytes:
-    """As ONNX Runtime's guide has it: fuse the transformer's ops, and then quantise."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
+def published_encoder(int8: bool) -> Callable[[Tensor], Tensor]:
+    """ONNX Runtime is faster on these files than on what PyTorch's exporter writes."""
+    from huggingface_hub import hf_hub_download
 
-    fused = optimize_model(onnx.load_from_string(model), "bert", opt_level=0).model
-    fused.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        quantize_dynamic(fused, file := Path(folder, "model.onnx"), extra_options=options)
-        return file.read_bytes()
+    file = "onnx/model_quantized.onnx" if int8 else "onnx/model.onnx"
+    session = serving.onnxruntime_session(hf_hub_download(ONNX_ENCODER, file))
+
+    def embed(ids: Tensor) -> Tensor:
+        inputs = {"input_ids": (x := ids.numpy()), "token_type_ids": 0 * x}
+        return torch.from_numpy(session.run(None, inputs | {"attention_mask": 0 * x + 1})[0].mean(1))
+
+    return embed
 
 
 def encoder_turns(engine: str, int8: bool) -> Iterator[dict]:
@@ -225,11 +226,7 @@ def encoder_turns(engine: str, int8: bool) -> Iterator[dict]:
         device, run = set_up("tarry").device, torch.compile(embed, dynamic=False)
         (tarry.quantize(model, "int8", "int8") if int8 else model).to(device)
     else:
-        exported = serving.Exported(embed, serving.load_onnxruntime)
-        exported.sizes = [None, None]
-        onnx = exported.export(inputs[ENCODER_SHAPES[-1]])
-        session = serving.load_onnxruntime(quantized_onnx(onnx) if int8 else onnx)
-        device, run = "cpu", lambda ids: torch.from_numpy(session(ids.numpy()))
+        device, run = "cpu", published_encoder(int8)
 
     def answer(shape: tuple[int, int]) -> Tensor:
         return run(inputs[shape].to(device)).cpu()

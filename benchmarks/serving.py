@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,13 +47,17 @@ class Exported:
         return program.model_proto.SerializeToString()
 
 
-def load_onnxruntime(model: bytes) -> Session:
+def onnxruntime_session(model: bytes | str) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def load_onnxruntime(model: bytes) -> Session:
+    session = onnxruntime_session(model)
     name = session.get_inputs()[0].name
     return lambda x: session.run(None, {name: x})[0]
 

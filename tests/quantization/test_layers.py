@@ -72,6 +72,13 @@ def test_weights_are_small_and_near_the_floats(weights, bits, error):
     assert 8 * sum(x.nbytes for x in layer.state_dict().values()) < (bits + 0.51) * floats.numel()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_groups_largest_weight_gets_the_side_with_eight_levels(sign):
+    layer, exact = nn.Linear(32, 1), sign * torch.arange(-8.0, 8).repeat(1, 2) / 4
+    layer.weight.data = exact.clone()
+    assert torch.equal(tarry.quantize(layer, "int4").weight.clone(), exact)
+
+
 def test_the_device_rounds_as_the_cpu_does():
     first, second = tied(), tied()
     second.load_state_dict(first.state_dict())

@@ -40,7 +40,7 @@ def _fit_scales(grouped: Tensor, largest: Tensor) -> Tensor:
 
     A scale's sign puts the largest weight on the side that has eight levels.
     """
-    peak = largest.where(grouped.amax(2, keepdim=True) < largest, -largest)
+    peak = largest.where(grouped.amax(2, keepdim=True) == largest, -largest)
     peak = peak.where(peak != 0, 1)
     unit = grouped / peak
     # Models depend most on their outliers. Plain least squares moves those, and predicts worse.

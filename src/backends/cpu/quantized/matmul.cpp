@@ -83,6 +83,7 @@ class FewRows {
       for_blocks(share, kColumnBlock, [&](Range columns) {
         const Codes codes =
             b.part(columns, {0, n_.groups()}, false, scales_ + thread * scale_floats_);
+        b.prefetch_scales({columns.end, std::min(columns.end + kColumnBlock, n_.columns)});
         float* const to = c + columns.begin;
         if (!takes_codes_)
           return quantized_kernels().multiply_few(n_.rows, a_, lda_, codes, to, n_.columns);

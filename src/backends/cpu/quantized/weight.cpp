@@ -72,6 +72,13 @@ Codes QuantizedWeight::part(Range columns, Range groups, bool transposed, float*
   return some;
 }
 
+void QuantizedWeight::prefetch_scales(Range columns) const {
+  if (scales.strided.data == nullptr || scales.strided.row_stride != groups()) return;
+  const char* const end = scales.from(columns.end, 0).strided.data;
+  for (const char* at = scales.from(columns.begin, 0).strided.data; at < end; at += 64)
+    __builtin_prefetch(at, 0, 2);
+}
+
 void QuantizedWeight::copy(Range rows, Range columns, float* to, int64_t ld) const {
   constexpr int64_t kMostRows = 1024, kMostGroups = kMostRows / ir::kCodeBlock + 1;
   std::array<float, 2 * kMostGroups * kWidestPanel> buffer;  // NOLINT(*-pro-type-member-init)

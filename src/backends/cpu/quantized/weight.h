@@ -19,6 +19,7 @@ class QuantizedWeight : public Source {
   // The same with the scales and zeros of some groups, which go to `buffer`. That has room for two
   // arrays of [column][group], or of [group][panel_width] if `transposed`.
   Codes part(Range columns, Range groups, bool transposed, float* buffer) const;
+  void prefetch_scales(Range columns) const;
 
   Matrix matrix() const { return {{nullptr, ir::DType::F32, 1, codes.depth}, this}; }
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
