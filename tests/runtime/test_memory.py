@@ -2,6 +2,8 @@
 
 import functools
 import gc
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -134,3 +136,16 @@ def test_a_pinned_block_is_reused_only_once_its_transfer_is_over():
     assert target.tolist() == [1] * 1000
     del second
     assert counts("pinned_bytes_in_use") == before
+
+
+def test_an_upload_lets_go_of_a_mapped_file_but_not_of_what_was_written_there(tmp_path):
+    def mapped_kb():
+        return int(re.search(r"mapped.pt\n(?s:.*?)Rss: *(\d+)", smaps.read_text())[1])
+
+    smaps, values = Path("/proc/self/smaps"), torch.arange(8 << 20, dtype=torch.int32)
+    torch.save(values, tmp_path / "mapped.pt")
+    loaded = torch.load(tmp_path / "mapped.pt", mmap=True)
+    loaded[5000] = values[5000] = -1
+    uploaded = loaded.to("xla")
+    assert mapped_kb() < values.nbytes / 2 / 1024
+    assert torch.equal(uploaded.cpu(), values) and torch.equal(loaded, values)

@@ -11,6 +11,7 @@
 #include "runtime/record/host_access.h"
 #include "support/stats.h"
 #include "torch/device/device.h"
+#include "torch/device/mapped_pages.h"
 #include "torch/device/storage.h"
 
 namespace tarry::aten {
@@ -32,11 +33,22 @@ at::Tensor read(const at::Tensor& tensor, const char* cause) {
   return like_on(tensor, borrow(access.data, access.buffer->bytes));
 }
 
+// Whether it is large, lies in memory that PyTorch has not allocated, and is copied byte for byte.
+bool may_be_mapped_weight(const at::Tensor& to, const at::Tensor& from) {
+  const auto is_plain = [](const at::Tensor& x) { return !x.is_conj() && !x.is_neg(); };
+  return to.nbytes() >= 1 << 20 && from.is_cpu() && from.has_storage() &&
+         !from.storage().resizable() && from.dtype() == to.dtype() && from.sizes() == to.sizes() &&
+         from.strides() == to.strides() && is_plain(to) && is_plain(from);
+}
+
 // Copies without recording anything, if `to` is all of a buffer that nothing has used.
 bool initialise(const at::Tensor& to, const at::Tensor& from) {
   runtime::Buffer& buffer = buffer_of(to.storage());
   return to.is_non_overlapping_and_dense() && to.storage_offset() == 0 &&
          std::cmp_equal(to.nbytes(), buffer.bytes) && runtime::initialise(buffer, [&](char* data) {
+           if (may_be_mapped_weight(to, from))
+             return copy_and_unmap(data, static_cast<const char*>(from.const_data_ptr()),
+                                   to.nbytes());
            like_on(to, borrow(data, buffer.bytes)).copy_(from);
          });
 }

@@ -35,6 +35,8 @@ void multiply_tile(const PanelGemm& p, int64_t row, const char*& prefetch) {
     const auto advance = [&](const float* end) __attribute__((always_inline)) {
 #pragma GCC unroll 2
       for (; a != end; ++a, b += ldb) {
+        // With few rows, a wide panel's share is two lines, and only Intel fetches those in pairs.
+        if constexpr (kPrefetches && kLanes == 16) __builtin_prefetch(next + 64, 0, 2);
         if constexpr (kPrefetches) __builtin_prefetch(next, 0, 2), next += step;
         Floats line[kVectors];
 #pragma GCC unroll 4
