@@ -1,5 +1,7 @@
 """Seeds and generators."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -17,6 +19,8 @@ DRAWS = {
     "dropout": lambda: F.dropout(torch.ones(99, device=DEVICE)),
     "strided": lambda: torch.zeros(99, 2, device=DEVICE)[:, 1].uniform_(),
     "multinomial": lambda: torch.ones(50, device=DEVICE).multinomial(99, True),
+    "multinomial, distinct": lambda: torch.ones(200, device=DEVICE).multinomial(99),
+    "multinomial, one a row": lambda: torch.ones(99, 50, device=DEVICE).multinomial(1)[:, 0],
     "poisson": lambda: torch.poisson(torch.full((99,), 9.0, device=DEVICE)),
 }
 every_draw = pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
@@ -131,3 +135,24 @@ def test_dropout_uses_one_mask_forward_and_backward():
     y.sum().backward()
     torch.testing.assert_close(x.grad.cpu(), y.detach().cpu())
     assert 170 < (y == 0).sum().item() < 330
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_multinomial_follows_its_weights(count):
+    torch.manual_seed(0)
+    tarry.reset_stats()
+    weights = torch.tensor([1.0, 0, 6, 3]).bfloat16()
+    drawn = weights.to(DEVICE).expand(20_000, 4).multinomial(count).cpu()
+    shares = drawn[:, 0].bincount(minlength=4) / len(drawn)
+    torch.testing.assert_close(shares, weights.float() / 10, rtol=0.08, atol=0)
+    assert count == 1 or drawn.sort().values.unique(dim=0).tolist() == [[0, 2, 3]]
+    assert tarry.stats()["aten_calls"] == {}
+
+
+@pytest.mark.parametrize("bad", [-1.0, 0.0, torch.nan, torch.inf])
+def test_multinomial_refuses_what_eager_refuses(bad):
+    weights = torch.tensor([[1, 2], [0, bad]])
+    with pytest.raises(RuntimeError) as eager:
+        weights.multinomial(1)
+    with pytest.raises(RuntimeError, match=re.escape(str(eager.value))):
+        weights.to(DEVICE).multinomial(1).cpu()

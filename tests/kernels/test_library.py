@@ -217,3 +217,20 @@ def test_attention_reads_shared_heads_without_the_copy_that_repeats_them(queries
         got = attend(*(x.to(DEVICE) for x in inputs)).cpu()
     torch.testing.assert_close(got, attend(*inputs))
     assert f"attention 2x10x{queries}x8 2x2x9x8" in str(report)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_threads_divide_the_keys_of_few_queries(queries):
+    """Three heads are divided between two threads. Masks hide a whole part, and a whole row."""
+    shapes = (1, 6, queries, 40), (1, 3, 700, 40), (1, 3, 700, 40)
+    inputs = [randn(*shape, seed=i) for i, shape in enumerate(shapes)]
+    mask = torch.ones(1, 6, queries, 700, dtype=torch.bool)
+    mask[0, 1, :, 200:] = mask[0, 2, :, :500] = mask[0, 3] = False
+
+    def attend(*tensors):
+        given = mask.to(tensors[0].device)
+        return F.scaled_dot_product_attention(*tensors, given, enable_gqa=True)
+
+    want = results_and_gradients(attend, inputs, "cpu", torch.float64)
+    got = results_and_gradients(attend, inputs, DEVICE, torch.float32)
+    torch.testing.assert_close(got, [x.float() for x in want])

@@ -2,7 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "torch/ops/elementwise.h"
+#include "ir/library/sort.h"
+#include "torch/ops/reduction.h"
 
 namespace tarry::ops {
 namespace {
@@ -102,6 +103,26 @@ Results bernoulli(const Args& a) {
   return cast(coin(a.random_bits(a.shape(0)), p), a.dtype(0));
 }
 
+// A race: each category waits for an exponential time at its own rate, and the first ones win.
+Results multinomial(const Args& a) {
+  Value rates = cast(a.floats(0), DType::F64);
+  const int last = rates.rank() - 1;
+  const Int count = a.integer(1);
+  require((last == 0 || last == 1) && numel(rates.shape()) != 0);
+  require(count > 0 && count <= rates.size(last) && rates.size(last) <= 1 << 24);
+  a.require(2, count == 1 || !a.flag(2), "is True, for several samples");
+  rates = checked(rates, ~((rates >= 0) & (rates < INFINITY)),
+                  {CheckInfo::Error::Runtime,
+                   "probability tensor contains either `inf`, `nan` or element < 0"});
+  const Value speeds = rates / -log(open_interval(a));
+  const Value winners = count == 1
+                            ? position_of(amax(speeds, {last}), speeds, {last})
+                            : slice(sort(kStableSort, speeds, last, true)[1], last, 0, count);
+  return checked(
+      winners, expand(amax(rates, {last}) == 0, winners.shape()),
+      {CheckInfo::Error::Runtime, "invalid multinomial distribution (sum of probabilities <= 0)"});
+}
+
 Results dropout(const Args& a) {
   const Value x = widen(a.floats(0)), p = probability(a, 1);
   if (a.has(2) && !a.flag(2))
@@ -134,6 +155,7 @@ const Table kTable = {
      [](const Args& a) {
        return cast(coin(a.random_bits(a.shape(0)), probability(a, 1)), a.dtype(0));
      }},
+    {"multinomial", multinomial},
     {"native_dropout", dropout, kElementwise},
     {"native_dropout_backward", dropout_backward, kElementwise},
 };

@@ -57,14 +57,6 @@ Results extreme_value(const Args& a) {
   return over.finish(extreme(kCombine, a.tensor(0), over.axes), a.dtype(0));
 }
 
-// The first position, counted over `axes`, at which `x` has the value `best`. NaN always wins.
-Value position_of(X best, X x, const Axes& axes) {
-  Shape span(x.rank(), 1);
-  for (int axis : axes) span[axis] = x.size(axis);
-  const Value found = is_float(x.dtype) ? (x == best) | isnan(x) : x == best;
-  return amin(where(found, element_numbers(span), integer_constant(INT64_MAX)), axes);
-}
-
 template <Combine kCombine>
 Results extreme_position(const Args& a) {
   require(a.dtype(0) != DType::Bool);

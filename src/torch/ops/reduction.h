@@ -33,6 +33,14 @@ inline Axes axes_except(int kept, int rank) {
   return axes;
 }
 
+// The first position, counted over `axes`, at which `x` has the value `best`. NaN always wins.
+inline Value position_of(X best, X x, const Axes& axes) {
+  Shape span(x.rank(), 1);
+  for (int axis : axes) span[axis] = x.size(axis);
+  const Value found = is_float(x.dtype) ? (x == best) | isnan(x) : x == best;
+  return amin(where(found, element_numbers(span), integer_constant(INT64_MAX)), axes);
+}
+
 // A vector as an array of that rank which varies along `axis`.
 inline Value along(X vector, int axis, int rank) {
   Shape shape(rank, 1);

@@ -2,6 +2,8 @@
 // Inputs are [batch, head, position, feature]; results are [batch, position, head, feature].
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -201,20 +203,72 @@ class Head {
   float scale_;
 };
 
-// With a single query in each head, the heads that share keys become the queries of one head, so
-// that they read those keys together. A view refers to this object afterwards.
-class GroupAsQueries {
+// Gives a view other sizes and strides. It refers to this object afterwards.
+class Reshaped {
  public:
-  void apply(View& view, int head_axis, int query_axis, int64_t group) {
-    std::copy_n(view.sizes, 4, sizes_.begin());
-    std::copy_n(view.strides, 4, strides_.begin());
+  // The heads that share keys become the queries of one head, so that they read those keys
+  // together.
+  void group_as_queries(View& view, int head_axis, int query_axis, int64_t group) {
+    adopt(view);
     sizes_[query_axis] = group, strides_[query_axis] = strides_[head_axis];
     sizes_[head_axis] /= group, strides_[head_axis] *= group;
-    view.sizes = sizes_.data(), view.strides = strides_.data();
+  }
+
+  void narrow(View& view, int axis, Range range) {
+    adopt(view);
+    view.data += range.begin * strides_[axis] * ir::size_of(view.dtype);
+    sizes_[axis] = range.size();
   }
 
  private:
+  void adopt(View& view) {
+    std::copy_n(std::exchange(view.sizes, sizes_.data()), 4, sizes_.begin());
+    std::copy_n(std::exchange(view.strides, strides_.data()), 4, strides_.begin());
+  }
+
   std::array<int64_t, 4> sizes_{}, strides_{};
+};
+
+// With few queries and few heads, the threads divide the keys. Each part is an attention of its
+// own.
+class KeyParts {
+ public:
+  static int64_t count(const Head::Sizes& n, int threads) {
+    constexpr int64_t kLeastKeys = 128;
+    const int64_t heads = n.batch * n.shared_heads;
+    if (n.queries > kFewRows || heads >= 4 * threads) return 1;
+    return std::clamp<int64_t>(n.keys / kLeastKeys, 1, threads / std::gcd<int64_t>(heads, threads));
+  }
+  static int64_t rows(const Head::Sizes& n) { return n.batch * n.queries * n.heads; }
+
+  // Both results are contiguous, and each part has memory for a copy of them.
+  KeyParts(const Head::Sizes& n, int64_t count, char* memory)
+      : count_(count),
+        rows_(rows(n)),
+        features_(n.value_features),
+        memory_(reinterpret_cast<float*>(memory)) {}
+
+  float* output(int64_t part) const { return memory_ + part * rows_ * (features_ + 1); }
+  float* log_sums(int64_t part) const { return output(part) + rows_ * features_; }
+
+  void merge(float* merged, float* merged_log_sums) const {
+    std::fill_n(merged, rows_ * features_, 0.0F);
+    for (int64_t row = 0; row < rows_; ++row) {
+      float top = std::numeric_limits<float>::lowest(), total = 0;
+      for (int64_t i = 0; i < count_; ++i) top = std::max(top, log_sums(i)[row]);
+      for (int64_t i = 0; i < count_; ++i) total += std::exp(log_sums(i)[row] - top);
+      for (int64_t i = 0; i < count_; ++i) {
+        const float weight = total == 0 ? 0 : std::exp(log_sums(i)[row] - top) / total;
+        for (int64_t at = row * features_; at < (row + 1) * features_; ++at)
+          merged[at] += weight * output(i)[at];
+      }
+      merged_log_sums[row] = top + std::log(total);
+    }
+  }
+
+ private:
+  int64_t count_, rows_, features_;
+  float* memory_;
 };
 
 class AttentionStep : public Step {
@@ -228,7 +282,10 @@ class AttentionStep : public Step {
   }
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    return threads * sizes(numbers).scratch_bytes();
+    const Head::Sizes n = sizes(numbers);
+    const int64_t parts = key_parts(numbers, threads);
+    return threads * n.scratch_bytes() +
+           (parts > 1 ? 4 * parts * KeyParts::rows(n) * (n.value_features + 1) : 0);
   }
 
   void run(const Context& context) const override {
@@ -236,31 +293,53 @@ class AttentionStep : public Step {
     inputs.reserve(inputs_.size());
     for (const Array& input : inputs_) inputs.push_back(input.view(context));
     View output = results_[0].view(context), second = results_[1].view(context);
-    std::array<GroupAsQueries, 4> regrouped;
-    if (const Head::Sizes given = sizes(context.numbers);
-        op_ == ir::kAttention && given.queries == 1 && !causal_) {
+    std::array<Reshaped, 4> regrouped;
+    if (const Head::Sizes given = sizes(context.numbers); decodes() && given.queries == 1) {
       const int64_t group = given.heads / given.shared_heads;
-      regrouped[0].apply(output, 2, 1, group);
-      regrouped[1].apply(second, 2, 1, group);
-      regrouped[2].apply(inputs[ir::kQuery], 1, 2, group);
-      if (biased_) regrouped[3].apply(inputs[ir::kBias], 1, 2, group);
+      regrouped[0].group_as_queries(output, 2, 1, group);
+      regrouped[1].group_as_queries(second, 2, 1, group);
+      regrouped[2].group_as_queries(inputs[ir::kQuery], 1, 2, group);
+      if (biased_) regrouped[3].group_as_queries(inputs[ir::kBias], 1, 2, group);
     }
     const Head::Sizes n(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes);
     const int64_t heads = n.batch * n.shared_heads, scratch = n.scratch_bytes();
     const bool small =
         n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
     const int threads = small ? 1 : context.threads;
-    const bool divides = op_ == ir::kAttention && heads < 4 * threads &&
-                         n.heads / n.shared_heads * n.queries > kFloatBlock;
-    const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
-    parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
-      Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
-      if (op_ == ir::kAttention) {
-        head.forward(output, second, task % parts, parts);
-      } else {
-        head.backward(output, second, results_[2].view(context));
-      }
-    });
+    const bool drops = *reinterpret_cast<const double*>(inputs[ir::kDropout].data) > 0;
+    if (const int64_t count = drops ? 1 : key_parts(context.numbers, threads); count > 1) {
+      const KeyParts parts(n, count, context.scratch + context.threads * scratch);
+      parallel_for(heads * count, threads, [&](int64_t task, int thread) {
+        const int64_t part = task % count;
+        const Range keys = share_of(n.keys, count, part, 16);
+        std::vector<View> some = inputs;
+        std::array<Reshaped, 3> narrowed;
+        narrowed[0].narrow(some[ir::kKey], 2, keys);
+        narrowed[1].narrow(some[ir::kValue], 2, keys);
+        if (biased_) narrowed[2].narrow(some[ir::kBias], 3, keys);
+        View own_output = output, own_log_sums = second;
+        own_output.data = reinterpret_cast<char*>(parts.output(part));
+        own_log_sums.data = reinterpret_cast<char*>(parts.log_sums(part));
+        Head(some, false, biased_, task / count, context.scratch + thread * scratch)
+            .forward(own_output, own_log_sums, 0, 1);
+      });
+      parts.merge(output.floats(), second.floats());
+    } else {
+      const bool divides = op_ == ir::kAttention && heads < 4 * threads &&
+                           n.heads / n.shared_heads * n.queries > kFloatBlock;
+      const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
+      parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
+        Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
+        if (op_ == ir::kAttention) {
+          head.forward(output, second, task % parts, parts);
+        } else {
+          head.backward(output, second, results_[2].view(context));
+        }
+      });
+    }
+    // For a row that is masked throughout, eager gives 0, which keeps NaN out of the gradient.
+    if (op_ == ir::kAttention)
+      std::replace(second.floats(), second.floats() + KeyParts::rows(n), -INFINITY, 0.0F);
   }
 
   std::string describe(const int64_t* numbers) const override {
@@ -272,6 +351,11 @@ class AttentionStep : public Step {
  private:
   Head::Sizes sizes(const int64_t* numbers) const {
     return {inputs_[ir::kQuery].sizes(numbers), inputs_[ir::kValue].sizes(numbers)};
+  }
+
+  bool decodes() const { return op_ == ir::kAttention && !causal_; }
+  int64_t key_parts(const int64_t* numbers, int threads) const {
+    return decodes() ? KeyParts::count(sizes(numbers), threads) : 1;
   }
 
   ir::Op op_;

@@ -95,7 +95,8 @@ struct Simd {
   // weight += the sum over the points of input * output
   void (*depthwise_weights)(const TapRun& run);
 
-  // Replaces scores by softmax(scale * scores + bias), and returns the log of the normaliser.
+  // Replaces scores by softmax(scale * scores + bias), and returns the log of the normaliser. That
+  // is minus infinity if all are masked.
   float (*softmax)(float* scores, const float* bias, int64_t count, float scale,
                    const Dropout* dropout);
   // Replaces scores by the weights after dropout, and their gradient by that of the scores.

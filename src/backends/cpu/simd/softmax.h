@@ -67,7 +67,7 @@ inline float softmax(float* scores, const float* bias, int64_t count, float scal
     const Floats weight = load(scores + i) * inverse;
     store(scores + i, dropout != nullptr ? weight * dropout_factor(*dropout, i) : weight);
   }
-  return shift + __builtin_logf(normaliser);
+  return shift + __builtin_logf(sum);
 }
 
 inline void softmax_backward(float* scores, float* grad, const float* bias, int64_t count,
