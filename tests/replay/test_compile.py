@@ -373,6 +373,31 @@ def test_a_compiled_optimizer():
         assert counts("ops_replayed") > 0
 
 
+@pytest.mark.parametrize("as_closure", [False, True])
+def test_a_bad_batch_skips_all_of_a_compiled_optimizers_step(as_closure):
+    def train(device, wrap):
+        torch.manual_seed(0)
+        model = nn.Linear(3, 2).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.5)
+        step, errors = wrap(optimizer.step), 0
+        for label in (0, 1, 0, 1, 7, 0):
+
+            def backward(label=label):
+                optimizer.zero_grad()
+                scores = model(torch.ones(1, 3, device=device))
+                F.cross_entropy(scores, torch.tensor([label]).to(device)).backward()
+
+            try:
+                step(backward) if as_closure else (backward(), step())
+                tarry.sync(wait=True)
+            except IndexError:
+                errors += 1
+        assert errors == 1
+        return model.state_dict()
+
+    assert_same(train("xla", torch.compile), train("cpu", lambda step: step))
+
+
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_generation_compiles_nothing_at_new_lengths(cache):
     from transformers import LlamaConfig, LlamaForCausalLM
@@ -415,3 +440,27 @@ def test_explain_points_to_replay_until_it_is_used():
                     x = callee(x)
                     tarry.sync()
         assert ("docs/replay.md" in str(report)) == is_advised
+
+
+def test_a_compile_config_overlaps_the_steps_of_generate_and_stops_where_eager_does():
+    from transformers import CompileConfig, LlamaConfig, LlamaForCausalLM
+
+    class Streamer(list):
+        def put(self, tokens):
+            self.append((tokens.device.type, tokens.tolist()))
+
+        def end(self):
+            pass
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 100}
+    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, num_attention_heads=4, **sizes))
+    prompt, options = torch.tensor([[5, 6, 7]]), {"max_new_tokens": 9, "pad_token_id": 0}
+    options["eos_token_id"] = model.eval().generate(prompt, **options)[0, -3].item()
+    want = model.generate(prompt, streamer=(want_streamed := Streamer()), **options)
+
+    options |= {"cache_implementation": "static", "compile_config": CompileConfig()}
+    got = model.to("xla").generate(prompt.to("xla"), streamer=(streamed := Streamer()), **options)
+    assert got.tolist() == want.tolist() and streamed == want_streamed
+    assert counts("ops_replayed") > 0
+    assert counts("syncs") == want.shape[1] - prompt.shape[1] + 1  # it sees the end a step late

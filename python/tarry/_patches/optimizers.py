@@ -14,7 +14,7 @@ import torch
 from torch.optim import Optimizer
 
 from tarry._native import native
-from tarry._patches.tools import Function, replaces
+from tarry._patches.tools import NAME, Function, replaces
 
 if TYPE_CHECKING:
     from tarry._C import Guard
@@ -40,35 +40,46 @@ def apply() -> None:
 def _guarded(step: Function) -> Function:
     @functools.wraps(step)
     def guarded_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not native.has_started():
-            return step(self, *args, **kwargs)
-        _drop_poisoned_state(self)
-        known = len(self.state)
-        outer = native.set_guard(None)
-        try:
-            # A closure makes the gradients, so the guard has to wait for it.
-            if args and callable(args[0]):
-                args = _then_guard(self, args[0]), *args[1:]
-            elif callable(kwargs.get("closure")):
-                kwargs["closure"] = _then_guard(self, kwargs["closure"])
-            else:
-                native.set_guard(outer)
-                _guard(self)
-            return step(self, *args, **kwargs)
-        finally:
-            guard = native.set_guard(outer)
-            if guard is not None and len(self.state) > known:
-                _first_steps[self] = guard, list(self.state)[known:]
+        if torch.compiler.is_compiling():
+            needed = any(x.device.type == NAME for own in self.param_groups for x in own["params"])
+        else:
+            needed = native.has_started()
+        return _run_guarded(step, self, args, kwargs) if needed else step(self, *args, **kwargs)
 
     return guarded_step
 
 
+# Under `torch.compile`, this runs as Python, and only the step inside it becomes a graph.
+@torch._disable_dynamo(recursive=False)
+def _run_guarded(step: Function, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
+    _drop_poisoned_state(optimizer)
+    known = len(optimizer.state)
+    outer = native.set_guard(None)
+    try:
+        # A closure makes the gradients, so the guard has to wait for it.
+        if args and callable(args[0]):
+            args = _then_guard(optimizer, args[0]), *args[1:]
+        elif callable(kwargs.get("closure")):
+            kwargs["closure"] = _then_guard(optimizer, kwargs["closure"])
+        else:
+            native.set_guard(outer)
+            _guard(optimizer)
+        return step(optimizer, *args, **kwargs)
+    finally:
+        guard = native.set_guard(outer)
+        if guard is not None and len(optimizer.state) > known:
+            _first_steps[optimizer] = guard, list(optimizer.state)[known:]
+
+
+@torch._disable_dynamo
 def _guard(optimizer: Optimizer) -> None:
     groups = (group["params"] for group in optimizer.param_groups)
     native.set_guard(native.guard_gradients(itertools.chain.from_iterable(groups)))
 
 
+@torch._disable_dynamo
 def _then_guard(optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
+    @torch._disable_dynamo(recursive=False)
     @functools.wraps(closure)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         native.set_guard(None)
@@ -79,6 +90,7 @@ def _then_guard(optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[.
     return evaluate
 
 
+@torch._disable_dynamo
 def _drop_poisoned_state(optimizer: Optimizer) -> None:
     """Drops the state that a failed first step left poisoned. Eager would never have created it.
 
