@@ -204,7 +204,9 @@ def published_encoder(int8: bool) -> Callable[[Tensor], Tensor]:
 
     def embed(ids: Tensor) -> Tensor:
         inputs = {"input_ids": (x := ids.numpy()), "token_type_ids": 0 * x}
-        return torch.from_numpy(session.run(None, inputs | {"attention_mask": 0 * x + 1})[0].mean(1))
+        return torch.from_numpy(
+            session.run(None, inputs | {"attention_mask": 0 * x + 1})[0].mean(1)
+        )
 
     return embed
 

@@ -234,3 +234,22 @@ def test_threads_divide_the_keys_of_few_queries(queries):
     want = results_and_gradients(attend, inputs, "cpu", torch.float64)
     got = results_and_gradients(attend, inputs, DEVICE, torch.float32)
     torch.testing.assert_close(got, [x.float() for x in want])
+
+
+@pytest.mark.parametrize("spoiled", [None, 0, 1, 2])
+def test_keys_that_a_mask_hides_matter_only_if_they_are_not_finite(spoiled):
+    inputs = [randn(2, 2, 100, 8, seed=i) for i in range(3)]
+    mask = torch.ones(2, 1, 100, 100, dtype=torch.bool).tril()
+    mask[1, :, :, 40:], mask[1, :, 50, 77], mask[1, :, 3] = False, True, False
+    if spoiled is not None:
+        inputs[spoiled][1, 0, 99, 0] = torch.nan
+
+    def attend(query, key, value):
+        if query.is_cpu:  # its fused kernel may miss a NaN
+            scores = query @ key.mT / 8**0.5 + torch.where(mask, 0, -torch.inf)
+            return torch._safe_softmax(scores, -1) @ value
+        return F.scaled_dot_product_attention(query, key, value, mask.to(DEVICE))
+
+    want = results_and_gradients(attend, inputs, "cpu", torch.float64)
+    got = results_and_gradients(attend, inputs, DEVICE, torch.float32)
+    torch.testing.assert_close(got, [x.float() for x in want], equal_nan=True)

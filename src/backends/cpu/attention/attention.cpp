@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "backends/cpu/exec/library_steps.h"
@@ -17,6 +18,7 @@ namespace {
 
 // The number of queries in a block, which is a multiple of the microkernel's tile.
 constexpr int64_t kFloatBlock = 48, kPairBlock = 64;
+constexpr int64_t kKeyStep = 16;  // masked keys are skipped in multiples of this
 
 // One head of keys and values, and the heads of queries that share it.
 class Head {
@@ -165,14 +167,55 @@ class Head {
 
   // `reach` is how many keys the block can see.
   template <typename Body>
-  void for_each_block(const Body& body) const {
+  void for_each_block(const Body& body) {
     const int64_t group = n_.heads / n_.shared_heads;
     for (int64_t head = shared_ * group; head < (shared_ + 1) * group; ++head) {
       for (int64_t begin = 0; begin < n_.queries; begin += block_) {
         const Range block{begin, std::min(begin + block_, n_.queries)};
-        body(head, block, causal_ ? std::min(block.end, n_.keys) : n_.keys);
+        const int64_t reach = causal_ ? std::min(block.end, n_.keys) : n_.keys;
+        const int64_t seen =
+            biased_ && n_.queries > kFewRows ? unmasked(head, block, reach) : reach;
+        body(head, block, seen < reach && may_skip(head, block) ? seen : reach);
       }
     }
+  }
+
+  // How many keys are left without those at the end that a mask hides from the whole block.
+  int64_t unmasked(int64_t head, Range block, int64_t reach) const {
+    const Matrix bias = matrix(ir::kBias, head);
+    const int64_t first = bias.strided.row_stride == 0 ? block.end - 1 : block.begin;
+    int64_t seen = std::min(kKeyStep, reach);
+    for (int64_t query = block.end - 1; query >= first && seen < reach; --query) {
+      bias.copy({query, query + 1}, {seen, reach}, bias_ + seen, 0, false);
+      int64_t end = reach;
+      while (end > seen && bias_[end - 1] == -INFINITY) --end;
+      seen = std::min(round_up(end, kKeyStep), reach);
+    }
+    return seen;
+  }
+
+  // In eager, a NaN or an overflow shows through a mask. Then the masked keys are multiplied too.
+  bool may_skip(int64_t head, Range block) {
+    if (!has_moderate_keys_) {
+      has_moderate_keys_ = std::abs(scale_) <= 1 && is_moderate(ir::kKey, shared_, {0, n_.keys}) &&
+                           is_moderate(ir::kValue, shared_, {0, n_.keys});
+    }
+    return *has_moderate_keys_ && is_moderate(ir::kQuery, head, block) &&
+           (in_.size() <= ir::kOutputGrad ||
+            (is_moderate(ir::kOutputGrad, head, block) && is_moderate(ir::kOutput, head, block)));
+  }
+
+  // Whether the squares of some rows have a finite sum. The dot product of two such is finite too.
+  bool is_moderate(int input, int64_t head, Range rows) const {
+    const int64_t width = in_[input].sizes[3], room = workspace_bytes() / 4;
+    auto* const floats = reinterpret_cast<float*>(workspace_);
+    float sum = width <= room ? 0 : INFINITY;
+    for_blocks(width <= room ? rows : Range{}, 4096 / (width + 1) + 1, [&](Range some) {
+      matrix(input, head).copy(some, {0, width}, floats, width, false);
+      simd().multiply_few(1, 1, some.size() * width, floats, 0, Matrix::of(floats, 1).strided, &sum,
+                          0, true);
+    });
+    return sum < 1e30F;
   }
 
   // Afterwards, the scores of the keys that a row cannot see are zero.
@@ -201,6 +244,7 @@ class Head {
   char* workspace_;
   float *free_, *scores_, *grad_, *bias_;
   float scale_;
+  std::optional<bool> has_moderate_keys_;
 };
 
 // Gives a view other sizes and strides. It refers to this object afterwards.
