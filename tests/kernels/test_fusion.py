@@ -116,3 +116,14 @@ def test_a_loop_over_a_cell_projects_its_inputs_at_once(steps, batch, batch_firs
     together = min(steps, 64)
     rows = f"{together}x{batch}" if batch_first and batch > 1 else f"1x{together * batch}"
     assert f"matmul {rows}x12 " in report._repr_html_()
+
+
+def test_an_optimizer_that_counts_steps_on_the_device_passes_over_its_tensors_once():
+    params = [torch.ones(1000, device="xla", requires_grad=True) for _ in range(30)]
+    optimizer = torch.optim.AdamW(params, capturable=True)
+    for _ in range(2):
+        for param in params:
+            param.grad = torch.ones(1000).to("xla")
+        with tarry.explain() as report:
+            optimizer.step()
+    assert str(report).count("like loops 1x1000") == 1

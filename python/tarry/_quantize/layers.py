@@ -88,7 +88,7 @@ def _transposed_linear() -> tuple[type[nn.Module], ...]:
     return () if utilities is None else (utilities.Conv1D,)
 
 
-def _kind_of(cls: type[nn.Module]) -> tuple[type[nn.Module], type[Quantized]] | None:
+def _kind_of(cls: type[nn.Module]) -> tuple[type, type[Quantized]] | None:
     kinds: dict[type[nn.Module], type[Quantized]] = {nn.Embedding: QuantizedEmbedding}
     kinds |= dict.fromkeys((nn.Linear, *_transposed_linear()), QuantizedLinear)
     kinds |= dict.fromkeys((nn.Conv1d, nn.Conv2d, nn.Conv3d), Quantized)
@@ -96,14 +96,14 @@ def _kind_of(cls: type[nn.Module]) -> tuple[type[nn.Module], type[Quantized]] | 
 
 
 @functools.cache
-def _quantized_class(cls: type[nn.Module]) -> Any:
+def _quantized_class(cls: type) -> Any:
     """A subclass's own `forward` comes first, and reaches the quantised one through `super()`."""
     base, own = _kind_of(cls) or (cls, Quantized)
     bases = (own, base) if cls is base else (cls, _quantized_class(base))
     return type(f"Quantized{cls.__name__}", bases, {"float_class": cls})
 
 
-def _new_layer(cls: type[nn.Module]) -> object:
+def _new_layer(cls: type) -> object:
     return object.__new__(_quantized_class(cls))
 
 
@@ -159,6 +159,7 @@ def convert(model: nn.Module, schemes: Mapping[str, Scheme]) -> None:
 
     for layer, quantized in [(layer, made[id(layer.weight)]) for layer in layers.values()]:
         del layer.weight
-        layer.__class__ = _quantized_class(type(layer))
+        original: type = type(layer)
+        layer.__class__ = _quantized_class(original)
         layer.quantized_weight = quantized
     model.register_load_state_dict_pre_hook(check_formats)

@@ -61,5 +61,5 @@ def _fit_scales(grouped: Tensor, largest: Tensor) -> Tensor:
 
 def pack_nibbles(nibbles: Tensor) -> Tensor:
     padded = F.pad(nibbles, (0, -nibbles.shape[1] % BLOCK), value=8)
-    low, high = padded.unflatten(1, (-1, 2, BLOCK // 2)).unbind(2)
+    low, high = padded.view(len(padded), -1, 2, BLOCK // 2).unbind(2)
     return (low + 16 * high).flatten(1)

@@ -62,7 +62,7 @@ class QuantizedWeight(nn.Module):
             self.codes = nn.Parameter(codes, False)
             self.scales = nn.Parameter(torch.empty(rows, groups, dtype=like.dtype), False)
             self.format = nn.Parameter(torch.tensor([VERSION, self.bits, self.group_size]), False)
-        self.register_load_state_dict_pre_hook(check_formats)
+        self.register_load_state_dict_pre_hook(check_formats)  # type: ignore[no-untyped-call]
 
     def as_matrix(self, weight: Tensor) -> Tensor:
         return weight.detach().t() if self.transposed else weight.detach().flatten(1)

@@ -18,7 +18,7 @@ constexpr size_t kMostMembers = 192;
 // A kernel that reads more arrays exceeds the hardware prefetcher and the cache's associativity.
 constexpr size_t kMostArrays = 24;
 constexpr NodeId kNearby = 256;
-constexpr int kMostSiblings = 8, kMostWaiting = 2;
+constexpr int kMostSiblings = 8, kMostWaiting = 2, kMostScalars = 32;
 // A single row beyond this length is better divided between threads.
 constexpr int64_t kLongestLoneRow = 32768;
 
@@ -290,6 +290,15 @@ void Fusion::add_candidates(const Member& member, std::set<NodeId>& candidates) 
   }
 }
 
+// It may wait for a few scalars, as an optimizer's step size does for the count of steps.
+bool Fusion::can_run_first(NodeId id, int& budget) const {
+  return is_inlinable(graph_[id]) && assignment_.state[id] == State::Pending &&
+         std::ranges::all_of(graph_[id].inputs, [&](const ir::Value& x) {
+           return assignment_.is_done(x.node) ||
+                  (graph_[x.node].shape.empty() && --budget > 0 && can_run_first(x.node, budget));
+         });
+}
+
 void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
   if (is_scatter(graph_[group_.members[0].id])) return;
   const auto fits = [&] {
@@ -305,10 +314,8 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     return arrays.size() <= kMostArrays && rows_are_one_loop();
   };
   const auto is_ready = [&](NodeId id) {
-    return id != kNone && is_inlinable(graph_[id]) && assignment_.state[id] == State::Pending &&
-           assignment_.uses.root[id] == id &&
-           std::ranges::all_of(graph_[id].inputs,
-                               [&](const ir::Value& x) { return assignment_.is_done(x.node); });
+    int budget = kMostScalars;
+    return id != kNone && assignment_.uses.root[id] == id && can_run_first(id, budget);
   };
   const NodeId seed = group_.members[0].id;
   int waiting = 0;  // values that are made here, and needed only after some library node

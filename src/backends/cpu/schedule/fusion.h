@@ -32,6 +32,7 @@ class Fusion {
   bool may_overwrite(size_t member);
   bool add_consumer(ir::NodeId id);
   std::optional<Member> align_to_loops(ir::NodeId id);
+  bool can_run_first(ir::NodeId id, int& budget) const;
   bool takes_memory(ir::NodeId root) const;
   void order_loops();
   void classify_reduction(size_t member);
