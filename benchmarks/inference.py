@@ -5,6 +5,7 @@ The exit status reports failures only. A missed goal is printed, since timings a
 """
 
 import copy
+import itertools
 import math
 import os
 import statistics
@@ -211,6 +212,24 @@ def published_encoder(int8: bool) -> Callable[[Tensor], Tensor]:
     return embed
 
 
+def captured(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """It is captured once for each shape."""
+    graphs = {}
+
+    def replay(x: Tensor) -> Tensor:
+        if x.shape not in graphs:
+            given, graph = x.clone(), torch.accelerator.Graph()
+            function(given)
+            with graph:
+                graphs[x.shape] = given, graph, function(given)
+        given, graph, result = graphs[x.shape]
+        given.copy_(x)
+        graph.replay()
+        return result
+
+    return replay
+
+
 def encoder_turns(engine: str, int8: bool) -> Iterator[dict]:
     from transformers import AutoModel
 
@@ -222,10 +241,11 @@ def encoder_turns(engine: str, int8: bool) -> Iterator[dict]:
 
     torch.set_grad_enabled(False)
     wanted = {shape: embed(ids) for shape, ids in inputs.items()}
-    if engine == "tarry":
+    if engine != "onnxruntime":
         import tarry
 
-        device, run = set_up("tarry").device, torch.compile(embed, dynamic=False)
+        device = set_up("tarry").device
+        run = captured(embed) if engine == "captured" else torch.compile(embed, dynamic=False)
         (tarry.quantize(model, "int8", "int8") if int8 else model).to(device)
     else:
         device, run = "cpu", published_encoder(int8)
@@ -239,17 +259,18 @@ def encoder_turns(engine: str, int8: bool) -> Iterator[dict]:
 
 
 def encoder() -> Iterator[Finding]:
-    """MiniLM under `torch.compile`, from token ids on the host to embeddings on the host."""
+    """MiniLM, from token ids on the host to embeddings on the host."""
+    engines = "compiled", "captured", "onnxruntime"
     for int8, label in ((True, "int8"), (False, "float32")):
-        ours, theirs = race(*(partial(encoder_turns, x, int8) for x in ("tarry", "onnxruntime")))
-        for shape in ENCODER_SHAPES:
-            own = column(ours, shape)
-            what = f"{label}, {shape[0]}x{shape[1]} tokens, {1e3 * statistics.median(own):.1f} ms"
+        *ours, theirs = race(*(partial(encoder_turns, x, int8) for x in engines))
+        for i, shape in itertools.product(range(len(ours)), ENCODER_SHAPES):
+            own = column(ours[i], shape)
+            what = f"{label}, {engines[i]}, {shape}, {1e3 * statistics.median(own):.1f} ms"
             ratio = median_ratio(column(theirs, shape), own)
             yield Finding(f"times ONNX Runtime's speed: {what}", ratio, at_least=1)
         if int8:
             what = f"the least cosine with float32's; ONNX Runtime has {theirs[0]['cosine']:.3f}"
-            yield Finding(what, ours[0]["cosine"], at_least=0.99)
+            yield Finding(what, min(x[0]["cosine"] for x in ours), at_least=0.99)
 
 
 def torchao_turns(config: str | None, rows: int) -> Iterator[float]:

@@ -3,6 +3,8 @@
 Both runs use one training loop and the same batches: only the device differs.
 """
 
+from __future__ import annotations
+
 import argparse
 import multiprocessing
 import statistics
@@ -12,15 +14,18 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
+import transformers
 from torch import Tensor
 from tqdm import tqdm
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, get_linear_schedule_with_warmup
 
 import tarry
 from inputs import InputError, load_model, positive, read_text
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 DEFAULT_MODEL = "distilbert/distilgpt2"
 WARM_UP_STEPS = 3  # the first steps create the optimizer's state and compile
@@ -44,7 +49,9 @@ def train(
     torch.manual_seed(0)
     model.to(device).train(dropout)
     optimizer = torch.optim.AdamW(model.parameters(), learning_rate)
-    schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
+    schedule = transformers.get_linear_schedule_with_warmup(
+        optimizer, len(batches) // 10, len(batches)
+    )
     for batch in batches:
         start = time.perf_counter()
         ids = batch.to(device)

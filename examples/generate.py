@@ -4,19 +4,23 @@ The cache is the default one that grows, so every token has a new shape. The war
 prompt lengths than the timed run.
 """
 
+from __future__ import annotations
+
 import argparse
 import multiprocessing
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 import tarry
 from inputs import InputError, load_model, positive
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 DEFAULT_PROMPT = "A compiler is a program that"

@@ -1,15 +1,21 @@
 """What the examples take from their user: numbers, a text file and a pretrained model."""
 
+from __future__ import annotations
+
 import argparse
+import logging
 import re
 import unicodedata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import charset_normalizer
 import huggingface_hub
 import torch
 import transformers
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 # A guess among code pages is often wrong in a few letters, so the user has to name those.
 UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
@@ -67,6 +73,8 @@ def load_model(
     """A causal language model and its tokenizer, from the Hugging Face Hub or a folder."""
     if name.startswith(("/", ".")) and not Path(name).is_dir():
         raise InputError(f"cannot load the model {name}: there is no such folder")
+    # `transformers` imports torchao if it is installed, and that logs a deprecation.
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
     huggingface_hub.logging.set_verbosity_error()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -60,7 +60,7 @@ def _choices(overload, argument, dtype):
 
     kind, name = str(argument.type), argument.name
     if argument.is_out:
-        options = dict.fromkeys([dtype, torch.float32, torch.int64, torch.bool])
+        options = dict.fromkeys([dtype, torch.float32, torch.int64, torch.int32, torch.bool])
         return [torch.empty(0, dtype=option) for option in options] if kind == "Tensor" else []
     if name == "device":
         return [torch.device("cpu")]
@@ -74,7 +74,7 @@ def _choices(overload, argument, dtype):
         return [[1]] if "List" in kind else [1]
     if name == "indices" and kind == "List[Optional[Tensor]]":
         return [[None, torch.randperm(SHAPE[1])]]
-    if name in ("n", "m", "steps", "from", "to") and "int" in kind:
+    if name in ("n", "m", "steps", "from", "to", "num_samples") and "int" in kind:
         return [1 if name == "from" else 5]
     if name == "lr" and kind == "Tensor":
         return [torch.tensor(0.5)]
@@ -84,6 +84,14 @@ def _choices(overload, argument, dtype):
         return [[]]
     if overload.name() == "aten::addmv_" and name in ("self", "vec"):
         return [tensor(shape=SHAPE[:1])]
+    if "_int8pack" in overload.name() and name != "scales":  # its kernel reads whole vectors
+        return [tensor(dtype if name == "self" else torch.int8, (SHAPE[0], 32))]
+    if name == "codes" or (name in ("self", "mat2") and "_int_mm" in overload.name()):
+        return [tensor(torch.int8)]
+    if name == "scales" and kind == "Tensor":
+        return [tensor(shape=SHAPE[:1]), tensor(shape=(SHAPE[0], 1))]
+    if name == "group_size":
+        return [SHAPE[1]]
     if name == "size":
         return [list(SHAPE)]
     if name in ("condition", "mask"):

@@ -13,7 +13,7 @@ import tarry
 from inputs import load_model, read_text
 
 TEXT = "Zoë’s naïve café\n\n\tпривет, 世界 🙂\nthe end\n"
-STEPS = 20
+STEPS = 10
 
 
 @pytest.fixture

@@ -126,4 +126,4 @@ def test_an_optimizer_that_counts_steps_on_the_device_passes_over_its_tensors_on
             param.grad = torch.ones(1000).to("xla")
         with tarry.explain() as report:
             optimizer.step()
-    assert str(report).count("like loops 1x1000") == 1
+    assert sum("1x1000" in kernel.detail for kernel in report._finished().kernels()) == 1

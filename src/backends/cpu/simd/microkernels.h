@@ -116,12 +116,15 @@ template <int kRows, int kColumns, typename Element>
 TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const Element* b,
                                int64_t ldb, float* c, int64_t ldc, bool accumulate) {
   Floats sums[kRows][kColumns] = {};
-  const int64_t ahead = 2 * kColumns;
+  // The hardware's prefetcher is slow to follow so many short streams. Columns that follow each
+  // other are prefetched as one stream, in the order of memory.
+  const bool adjacent = ldb == depth;
+  const Element* ahead = b + kColumns * ldb + (adjacent ? 2048 / sizeof(Element) : kColumns * ldb);
+  const int64_t across = adjacent ? kLanes : ldb, along = adjacent ? kColumns : 1;
   const auto add = [&](int64_t k, auto... count) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int j = 0; j < kColumns; ++j) {
-      // The hardware's prefetcher is slow to follow so many short streams.
-      __builtin_prefetch(b + (j + ahead) * ldb + k, 0, 2);
+      __builtin_prefetch(ahead + j * across + k * along, 0, 2);
       const Floats column = load(b + j * ldb + k, count...);
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) sums[i][j] += load(a + i * lda + k, count...) * column;
