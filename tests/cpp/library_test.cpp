@@ -118,9 +118,11 @@ TEST_P(Library, Convolutions) {
     Program program;
     const auto up_to = [&](int most) { return Int(1 + random.below(most)); };
     ConvAttrs conv{{up_to(3), up_to(3)}, {up_to(3) - 1, up_to(3) - 1}, {up_to(2), up_to(2)}};
-    const Shape x = {up_to(2), up_to(6) + 4, up_to(6) + 4, up_to(19)};
-    const bool depthwise = conv.depthwise = i % 3 == 0 && dtype() == DType::F32;
-    const Shape w = {depthwise ? x[3] : up_to(19), depthwise ? 1 : x[3], up_to(3), up_to(3)};
+    conv.depthwise = i % 4 == 0 && dtype() == DType::F32;
+    conv.groups = conv.depthwise ? up_to(19) : i % 4 == 1 ? up_to(4) : 1;
+    const auto channels = [&] { return conv.depthwise ? 1 : up_to(i % 4 == 1 ? 6 : 19); };
+    const Shape w = {conv.groups * channels(), channels(), up_to(3), up_to(3)};
+    const Shape x = {up_to(2), up_to(6) + 4, up_to(6) + 4, conv.groups * w[1]};
     const auto extent = [&](int axis) {
       const Int reach = conv.dilation[axis] * (w[2 + axis] - 1) + 1;
       return (x[1 + axis] + 2 * conv.padding[axis] - reach) / conv.stride[axis] + 1;

@@ -91,7 +91,7 @@ def test_aten_calls_are_counted_whether_they_wait_or_not():
     [
         (lambda: ones(2).to(torch.complex64).exp(), "argument 'self' has"),
         (lambda: ones(2, 2).double() @ ones(2, 2).double(), "f64"),
-        (lambda: torch.conv2d(ones(1, 4, 3, 3), ones(4, 2, 1, 1), groups=2), "argument 'groups'"),
+        (lambda: ones(4).multinomial(2, replacement=True), "argument 'replacement' is True"),
         (lambda: ones(600, 600).double() @ ones(600, 600).double(), "f64"),  # it runs at once
     ],
 )

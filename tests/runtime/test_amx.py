@@ -40,12 +40,12 @@ def test_autocast_packs_a_weight_once_for_each_write(isa):
 
 
 def test_products_take_turns_with_pytorchs_own():
-    """A grouped convolution runs in oneDNN, which configures the tiles in its own way."""
+    """A convolution over three axes runs in oneDNN, which configures the tiles in its own way."""
 
-    def alternate(x, square, grouped):
+    def alternate(x, square, filters):
         for _ in range(3):
-            x = F.conv2d(x @ square, grouped, padding=1, groups=2).remainder(5)
+            x = F.conv3d(x @ square, filters, padding=1).remainder(5)
         return x
 
-    inputs = [whole(*s).bfloat16() for s in ((2, 64, 8, 32), (32, 32), (64, 32, 3, 3))]
+    inputs = [whole(*s).bfloat16() for s in ((2, 32, 1, 8, 32), (32, 32), (32, 32, 3, 3, 3))]
     assert torch.equal(alternate(*(x.to("xla") for x in inputs)).cpu(), alternate(*inputs))

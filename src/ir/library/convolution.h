@@ -1,5 +1,5 @@
 // A convolution over two axes, and its two gradients. Images are [batch, height, width, channel],
-// and weights are [out channel, in channel, height, width].
+// and weights are [out channel, in channel of its group, height, width].
 #pragma once
 
 #include "ir/library/matmul.h"
@@ -10,7 +10,7 @@ namespace tarry::ir {
 struct ConvAttrs {
   void print(std::ostream& out, const Node&) const {
     out << " stride=" << stride << " padding=" << padding << " dilation=" << dilation
-        << (depthwise ? " depthwise" : "");
+        << " groups=" << Shape{groups};
   }
   // How much of the unpadded input one output spans.
   Int reach(int axis, Int kernel) const {
@@ -21,7 +21,8 @@ struct ConvAttrs {
   }
 
   Shape stride = {1, 1}, padding = {0, 0}, dilation = {1, 1};
-  bool depthwise = false;
+  Int groups = 1;
+  bool depthwise = false;  // there is a group for each channel, and the images are float32
   // The size of a gradient. With a stride, several sizes fit the same inputs.
   Shape result_size = {};
 };
@@ -36,9 +37,9 @@ ArrayTypes conv_results(const Node& node) {
   const Shape& size = conv.result_size;
   const DType dtype = math_type(a.dtype);
   if (kResult == ConvResult::Input)
-    return {{dtype, {a.size(0), size[0], size[1], b.size(conv.depthwise ? 0 : 1)}}};
+    return {{dtype, {a.size(0), size[0], size[1], b.size(1) * conv.groups}}};
   if (kResult == ConvResult::Weight)
-    return {{dtype, {a.size(3), conv.depthwise ? 1 : b.size(3), size[0], size[1]}}};
+    return {{dtype, {a.size(3), b.size(3) / conv.groups, size[0], size[1]}}};
   const auto along = [&](int i) { return conv.output_size(i, a.size(1 + i), b.size(2 + i)); };
   return {{dtype, {a.size(0), along(0), along(1), b.size(0)}}};
 }
@@ -58,7 +59,7 @@ void conv_reference(Reference& r) {
   for_each_index(kForward ? r.node.shape : a.shape(), [&](const Index& y) {
     for_each_index({weight[1], weight[2], weight[3]}, [&](const Index& tap) {
       const Index w = {y[3], tap[0], tap[1], tap[2]};
-      Index x = {y[0], 0, 0, conv.depthwise ? y[3] : tap[0]};
+      Index x = {y[0], 0, 0, y[3] / (weight[0] / conv.groups).hint() * weight[1].hint() + tap[0]};
       for (int i : {0, 1}) {
         x[1 + i] = y[1 + i] * conv.stride[i].hint() + tap[1 + i] * conv.dilation[i].hint() -
                    conv.padding[i].hint();

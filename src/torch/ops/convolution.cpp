@@ -19,18 +19,15 @@ class Convolution {
     a.require_dtype(input + 1, a.dtype(input + 1) == a.dtype(input));
     const Shape x = planar(a.shape(input), 2, 1),
                 w = weight_shape = planar(a.shape(input + 1), 2, 1);
-    // There is one group, or one for each channel. Other groupings are left to PyTorch's kernel.
     const Int groups = a.integer(first + 5);
-    const bool depthwise = groups != 1;
     require(numel(x) != 0 && numel(w) != 0, "the input or the weight is empty");
-    a.require(first + 5, !depthwise || (x[1] == groups && w[0] == groups && w[1] == 1),
-              "is neither 1 nor the number of both input and output channels");
-    require(depthwise || x[1] == w[transposed ? 0 : 1]);
+    require(groups > 0 && w[0] % groups == 0 && x[1] == (transposed ? w[0] : w[1] * groups));
+    const bool depthwise = groups != 1 && w[0] == groups && w[1] == 1;
     const auto pair = [&](int i, Int idle) { return planar(a.integers(i, axes_), 0, idle); };
     const Shape stride = pair(first, 1), padding = pair(first + 1, 0),
                 dilation = pair(first + 2, 1), extra = pair(first + 4, 0);
-    attrs_ = {stride, padding, dilation, depthwise};
-    Shape y = {x[0], w[transposed && !depthwise ? 1 : 0]};
+    attrs_ = {stride, padding, dilation, groups, depthwise};
+    Shape y = {x[0], transposed ? w[1] * groups : w[0]};
     for (int i : {0, 1}) {
       require(stride[i] > 0 && padding[i] >= 0 && dilation[i] > 0 && extra[i] >= 0);
       a.require(first + 4, extra[i] == 0 || extra[i] < stride[i], "is not less than the stride");

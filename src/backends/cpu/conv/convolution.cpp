@@ -18,6 +18,29 @@ bool uses_winograd(const ConvShape& g, ir::DType images) {
   return winograd::is_chosen(g) && !(multiplies_in_pairs(images) && has_fast_pairs());
 }
 
+// `gemm` is the first group's. The others follow it in the channels, the panels and the columns. A
+// task takes a few pixels through many groups, because those share cache lines.
+void multiply_groups(const Context& context, const Patches& patches, const Gemm& gemm,
+                     int64_t groups) {
+  constexpr int64_t kPixels = 96;
+  const std::vector<Patches> parts = patches.split(groups);
+  const int64_t down = ceil_div(gemm.rows, kPixels),
+                across = std::min(ceil_div(4 * int64_t{context.threads}, down), groups);
+  parallel_for(down * across, context.threads, [&](int64_t task, int thread) {
+    const Range rows = share_of(gemm.rows, down, task / across, 8),
+                some = share_of(groups, across, task % across);
+    Gemm own = gemm;
+    own.epilogue = {};
+    for (int64_t i = some.begin; i < some.end; ++i) {
+      own.a = parts[i].matrix();
+      own.b.panels = gemm.b.panels + i * Panels{gemm.b.panel_rows, gemm.columns}.bytes() / 4;
+      own.c = gemm.c + i * gemm.columns;
+      multiply_part(own, rows, {0, gemm.columns}, context.scratch + thread * workspace_bytes());
+    }
+    gemm.epilogue(rows, {some.begin * gemm.columns, some.end * gemm.columns});
+  });
+}
+
 class DenseStep : public ConvolutionStep {
  public:
   explicit DenseStep(const LibraryCall& call)
@@ -27,20 +50,25 @@ class DenseStep : public ConvolutionStep {
   // Each thread's workspace comes first, and then room for the rearranged weight.
   static int64_t shared_scratch_bytes(const ConvShape& g, int64_t channels, int64_t columns,
                                       int threads) {
-    const int64_t depth = g.taps() * channels;
-    const int64_t plain = Panels{depth, columns}.bytes() + Panels{depth, columns, true}.bytes();
+    const int64_t depth = g.taps() * channels / g.groups;
+    const int64_t plain = g.groups * Panels{depth, columns / g.groups}.bytes() +
+                          (g.groups == 1 ? Panels{depth, columns, true}.bytes() : 0);
     return threads * thread_scratch_bytes(g) +
            (winograd::is_faster(g) ? std::max(plain, winograd::filter_bytes(channels, columns))
                                    : plain);
   }
 
-  Matrix packed(const Context& context, const Filters& filters, bool paired) const {
+  Matrix packed(const Context& context, const Filters& filters, bool may_pair) const {
+    const bool paired = may_pair && filters.groups == 1;
     const Panels panels{filters.rows(), filters.columns, paired};
     return panels.at(rearranged(context, filters, paired ? Form::Pairs : Form::Panels));
   }
 
   // Runs the GEMM with the patches as A. Returns how many rows of B it has used.
-  static int64_t multiply_patches(const Context& context, const Patches& given, Gemm gemm) {
+  static int64_t multiply_patches(const Context& context, const Patches& given, Gemm gemm,
+                                  int64_t groups) {
+    if (groups > 1 && gemm.rows > 0) multiply_groups(context, given, gemm, groups);
+    if (groups > 1) return gemm.depth;
     gemm.in_pairs = gemm.b.paired;
     const bool as_pairs = gemm.in_pairs && is_stored_in_pairs(given);
     const Patches patches = as_pairs ? in_pairs(given) : given;
@@ -56,7 +84,7 @@ class DenseStep : public ConvolutionStep {
                 float* result) const {
     const ConvShape g = shape(context.numbers);
     const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
-    Gemm gemm{patches.matrix(), {.source = &filters}, result, filters.columns,  pixels,
+    Gemm gemm{patches.matrix(), {.source = &filters}, result, g.groups * filters.columns, pixels,
               filters.columns,  filters.rows(),       false,  epilogue(context)};
     if (uses_winograd(g, patches.dtype)) {
       const float* transformed = rearranged(context, filters, Form::Winograd);
@@ -66,7 +94,7 @@ class DenseStep : public ConvolutionStep {
       }
     }
     gemm.b = packed(context, filters, multiplies_in_pairs(patches.dtype));
-    multiply_patches(context, patches, std::move(gemm));
+    multiply_patches(context, patches, std::move(gemm), g.groups);
   }
 
  private:
@@ -89,11 +117,11 @@ class DenseStep : public ConvolutionStep {
     if (constant_weight_ >= 0 && (weight.dtype == ir::DType::F32 || panels.paired)) {
       runtime::Buffer& buffer = context.execution.buffer(constant_weight_);
       Words key = {weight.data - address_of(buffer), static_cast<int64_t>(weight.dtype),
-                   filters.column_axis, static_cast<int64_t>(form)};
+                   filters.column_axis, filters.groups, static_cast<int64_t>(form)};
       key.insert(key.end(), weight.sizes, weight.strides + 4);
       key.insert(key.end(), filters.order.begin(), filters.order.end());
-      const int64_t bytes =
-          transformed ? winograd::filter_bytes(filters.channels, filters.columns) : panels.bytes();
+      const int64_t bytes = transformed ? winograd::filter_bytes(filters.channels, filters.columns)
+                                        : filters.groups * panels.bytes();
       if (const float* kept = packed_weights(buffer, key, bytes, make)) return kept;
     }
     float* const to = panels.paired ? scratch + floats.bytes() / 4 : scratch;
@@ -115,8 +143,8 @@ class Forward : public DenseStep {
 
   void run(const Context& context) const override {
     const ConvShape g = shape(context.numbers);
-    convolve(context, g.patches(input_.view(context)), {weight_.view(context), 0, g.all_taps()},
-             output_.view(context).floats());
+    convolve(context, g.patches(input_.view(context)),
+             {weight_.view(context), 0, g.all_taps(), g.groups}, output_.view(context).floats());
   }
 };
 
@@ -135,7 +163,7 @@ class InputGradient : public DenseStep {
     const ConvShape g = shape(context.numbers);
     std::vector<int64_t> order;
     const std::vector<Patches> phases = g.phases(output_.view(context), order);
-    const Filters filters(weight_.view(context), 1, std::move(order));
+    const Filters filters(weight_.view(context), 1, std::move(order), g.groups);
     float* const result = input_.view(context).floats();
     if (phases.size() == 1) return convolve(context, phases[0], filters, result);
 
@@ -147,9 +175,9 @@ class InputGradient : public DenseStep {
     for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
       const Patches& patches = phases[phase];
       const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
-      const int64_t depth = std::ssize(patches.taps) * g.out_channels;
-      Gemm gemm{patches.matrix(), weight,        phase_result, g.in_channels,
-                pixels,           g.in_channels, depth};
+      const int64_t depth = std::ssize(patches.taps) * filters.channels;
+      Gemm gemm{patches.matrix(), weight,          phase_result, g.in_channels,
+                pixels,           filters.columns, depth};
       gemm.epilogue.run = [&](Range rows, Range columns) {
         for (int64_t row = rows.begin; row < rows.end; ++row) {
           float* to = result + g.input_pixel(phase, patches, row) * g.in_channels + columns.begin;
@@ -163,7 +191,7 @@ class InputGradient : public DenseStep {
       if (depth == 0) {
         gemm.epilogue({0, pixels}, {0, g.in_channels});
       } else {
-        weight = weight.from(multiply_patches(context, patches, std::move(gemm)), 0);
+        weight = weight.from(multiply_patches(context, patches, std::move(gemm), g.groups), 0);
       }
     }
   }
@@ -191,13 +219,15 @@ class WeightGradient : public ConvolutionStep {
     auto* sums =
         reinterpret_cast<float*>(context.scratch + context.threads * thread_scratch_bytes(g));
     const int64_t count = parts(g, context.threads), size = g.out_channels * g.patch();
-    const auto gemm = [&](int64_t part) {
-      const Range pixels = share_of(g.out_pixels(), count, part);
-      return Gemm{left.from(0, pixels.begin),
-                  patches.matrix().from(pixels.begin, 0),
-                  sums + part * size,
+    const std::vector<Patches> groups = patches.split(g.groups);
+    const int64_t filters = g.out_channels / g.groups, depth = groups[0].channels;
+    const auto gemm = [&](int64_t index) {
+      const Range pixels = share_of(g.out_pixels(), count, index / g.groups);
+      return Gemm{left.from(index % g.groups * filters, pixels.begin),
+                  groups[index % g.groups].matrix().from(pixels.begin, 0),
+                  sums + index * filters * g.patch(),
                   g.patch(),
-                  g.out_channels,
+                  filters,
                   g.patch(),
                   pixels.size(),
                   false,
@@ -207,7 +237,7 @@ class WeightGradient : public ConvolutionStep {
     if (!uses_winograd(g, grad.dtype) ||
         !winograd::weight_gradient(patches, grad, sums, count, context.threads, context.scratch,
                                    thread_scratch_bytes(g))) {
-      multiply_all(count, gemm, context.threads, context.scratch);
+      multiply_all(count * g.groups, gemm, context.threads, context.scratch);
     }
 
     // The GEMM gives [tap, channel] for each filter, and the weight needs [channel, tap].
@@ -218,11 +248,11 @@ class WeightGradient : public ConvolutionStep {
         float* row = sums + channel * g.patch();
         for (int64_t part = 1; part < count; ++part)
           std::transform(row, row + g.patch(), row + part * size, row, std::plus());
-        const Matrix by_tap = Matrix::of(row, g.in_channels);
+        const Matrix by_tap = Matrix::of(row, depth);
         if (g.taps() == 1) {
           std::copy_n(row, g.patch(), result + channel * g.patch());
         } else {
-          by_tap.transposed().copy({0, g.in_channels}, {0, g.taps()}, result + channel * g.patch(),
+          by_tap.transposed().copy({0, depth}, {0, g.taps()}, result + channel * g.patch(),
                                    g.taps(), false);
         }
       }
@@ -236,11 +266,11 @@ class WeightGradient : public ConvolutionStep {
   }
 };
 
-bool is_dense(const ir::Node& node) { return !node.as<ir::ConvAttrs>().depthwise; }
+bool has_one_group(const ir::Node& node) { return node.as<ir::ConvAttrs>().groups == 1; }
 
 template <typename Dense>
 std::unique_ptr<Step> make(const LibraryCall& call) {
-  return is_dense(call.node) ? make_step<Dense>(call) : make_depthwise(call);
+  return call.node.as<ir::ConvAttrs>().depthwise ? make_depthwise(call) : make_step<Dense>(call);
 }
 
 // Images must be row-major. A weight may have any strides, if one of them steps through all taps.
@@ -250,7 +280,7 @@ bool takes_weight_layout(const ir::Node& node, size_t input, const ir::Window& w
   return ir::compose(ir::row_major({sizes[0], sizes[1], sizes[2] * sizes[3]}), window).has_value();
 }
 
-const LibraryTable kTable = {{ir::kConv, make<Forward>, takes_weight_layout, is_dense},
+const LibraryTable kTable = {{ir::kConv, make<Forward>, takes_weight_layout, has_one_group},
                              {ir::kConvInputGrad, make<InputGradient>, takes_weight_layout},
                              {ir::kConvWeightGrad, make<WeightGradient>, is_row_major}};
 

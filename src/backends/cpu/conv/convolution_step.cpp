@@ -9,7 +9,7 @@ Patches patches_of(const View& images) {
   patches.dtype = images.dtype;
   patches.height = images.sizes[1];
   patches.width = images.sizes[2];
-  patches.channels = images.sizes[3];
+  patches.channels = patches.pitch = images.sizes[3];
   return patches;
 }
 
@@ -89,7 +89,8 @@ ConvShape ConvolutionStep::shape(const int64_t* numbers) const {
           .pad_y = numbers[padding_],
           .pad_x = numbers[padding_ + 1],
           .dilation_y = numbers[dilation_],
-          .dilation_x = numbers[dilation_ + 1]};
+          .dilation_x = numbers[dilation_ + 1],
+          .groups = in[3] / weight[1]};
 }
 
 }  // namespace tarry::cpu

@@ -13,9 +13,10 @@ namespace tarry::cpu {
 struct ConvShape {
   int64_t batch, height, width, in_channels, out_height, out_width, out_channels;
   int64_t kernel_height, kernel_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x;
+  int64_t groups;
 
   int64_t taps() const { return kernel_height * kernel_width; }
-  int64_t patch() const { return taps() * in_channels; }
+  int64_t patch() const { return taps() * in_channels / groups; }
   int64_t out_pixels() const { return batch * out_height * out_width; }
   std::vector<int64_t> all_taps() const {
     std::vector<int64_t> order(taps());

@@ -53,13 +53,13 @@ class DepthwiseStep : public ConvolutionStep {
   using ConvolutionStep::ConvolutionStep;
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    return 4 * round_up(shape(numbers).patch(), 32) * kTasksPerThread * threads;
+    return 4 * round_up(weights(shape(numbers)), 32) * kTasksPerThread * threads;
   }
 
   void run(const Context& context) const override {
     const ConvShape g = shape(context.numbers);
     const int64_t tasks =
-        g.out_pixels() * g.patch() < 100'000 ? 1 : kTasksPerThread * context.threads;
+        g.out_pixels() * weights(g) < 100'000 ? 1 : kTasksPerThread * context.threads;
     auto* by_tap = reinterpret_cast<float*>(context.scratch);
     const View weight = weight_.view(context);
     std::vector<int64_t> order;
@@ -91,10 +91,12 @@ class DepthwiseStep : public ConvolutionStep {
  private:
   static constexpr int64_t kTasksPerThread = 4;
 
+  static int64_t weights(const ConvShape& g) { return g.taps() * g.in_channels; }
+
   void weight_gradient(const Context& context, const ConvShape& g,
                        const std::vector<int64_t>& order, int64_t tasks) const {
     const Patches patches = g.patches(input_.view(context));
-    const int64_t size = round_up(g.patch(), 32), channels = g.in_channels;
+    const int64_t size = round_up(weights(g), 32), channels = g.in_channels;
     auto* const sums = reinterpret_cast<float*>(context.scratch);
     float* const grad = output_.view(context).floats();
     parallel_for(tasks, context.threads, [&](int64_t task, int) {

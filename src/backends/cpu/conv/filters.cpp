@@ -5,12 +5,13 @@
 
 namespace tarry::cpu {
 
-Filters::Filters(const View& weight, int column_axis, std::vector<int64_t> order)
+Filters::Filters(const View& weight, int column_axis, std::vector<int64_t> order, int64_t groups)
     : weight(weight),
       column_axis(column_axis),
       order(std::move(order)),
-      columns(weight.sizes[column_axis]),
-      channels(weight.sizes[1 - column_axis]),
+      groups(groups),
+      columns(column_axis == 0 ? weight.sizes[0] / groups : weight.sizes[1]),
+      channels(column_axis == 0 ? weight.sizes[1] : weight.sizes[0] / groups),
       across_(weight.strides[column_axis]),
       down_(weight.strides[1 - column_axis]) {}
 
@@ -65,6 +66,15 @@ void Filters::for_each_channel(int threads, const Visit& visit) const {
 }
 
 void Filters::pack(float* panels, int threads) const {
+  if (groups > 1) {
+    return parallel_for(groups, threads, [&](int64_t i, int) {
+      Filters own = *this;
+      own.groups = 1;
+      own.weight.data +=
+          i * weight.sizes[0] / groups * weight.strides[0] * ir::size_of(weight.dtype);
+      own.pack(panels + i * Panels{rows(), columns}.bytes() / 4, 1);
+    });
+  }
   const int64_t width = simd().panel_width;
   const auto row_of = [&](int64_t position, int64_t channel, Range panel) {
     return panels + panel.begin * rows() + (position * channels + channel) * width;

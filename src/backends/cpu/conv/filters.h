@@ -6,10 +6,11 @@
 namespace tarry::cpu {
 
 // Its columns are the weight's axis `column_axis`. Its rows are the taps, in `order`, and within
-// each tap the other axis of channels.
+// each tap the other axis of channels. With groups, it stands for the first one's B, and `pack`
+// writes the panels of all, one after another.
 class Filters : public Source {
  public:
-  Filters(const View& weight, int column_axis, std::vector<int64_t> order);
+  Filters(const View& weight, int column_axis, std::vector<int64_t> order, int64_t groups);
 
   int64_t rows() const { return std::ssize(order) * channels; }
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
@@ -20,10 +21,10 @@ class Filters : public Source {
   using Visit = std::function<void(int64_t channel, Range taps, Range columns, const float* rows)>;
   void for_each_channel(int threads, const Visit& visit) const;
 
-  const View weight;
-  const int column_axis;
-  const std::vector<int64_t> order;
-  const int64_t columns, channels;
+  View weight;
+  int column_axis;
+  std::vector<int64_t> order;
+  int64_t groups, columns, channels;
 
  private:
   Strided from(int64_t tap, int64_t channel, int64_t column, int64_t row_stride) const;

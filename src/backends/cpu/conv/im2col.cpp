@@ -7,7 +7,16 @@ namespace tarry::cpu {
 Matrix Patches::matrix() const {
   const bool pixels = taps.size() == 1 && taps[0].y == 0 && taps[0].x == 0 && step_y == 1 &&
                       step_x == 1 && grid_height == height && grid_width == width;
-  return pixels ? Matrix{{images, dtype, channels, 1}} : Matrix{.source = this};
+  return pixels ? Matrix{{images, dtype, pitch, 1}} : Matrix{.source = this};
+}
+
+std::vector<Patches> Patches::split(int64_t groups) const {
+  std::vector<Patches> parts(groups, *this);
+  for (int64_t i = 0; i < groups; ++i) {
+    parts[i].channels /= groups;
+    parts[i].images += i * parts[i].channels * ir::size_of(dtype);
+  }
+  return parts;
 }
 
 // Works on the longest runs that are strided in the image: along a line of the grid, and across
@@ -20,17 +29,16 @@ void Patches::copy(Range rows, Range columns, float* to, int64_t ld) const {
     const int64_t image = line / grid_height, top = line % grid_height * step_y;
     for (int64_t column = columns.begin, tap = column / channels; column < columns.end;) {
       int64_t run = 1;
-      while ((tap + run) * channels < columns.end && taps[tap + run].y == taps[tap].y &&
-             taps[tap + run].x == taps[tap].x + run)
+      while (pitch == channels && (tap + run) * channels < columns.end &&
+             taps[tap + run].y == taps[tap].y && taps[tap + run].x == taps[tap].x + run)
         ++run;
       const int64_t count = std::min(columns.end, (tap + run) * channels) - column,
                     y = top + taps[tap].y;
       // Along a row of the image, counting channels, the first point's run starts at `start`.
-      const int64_t step = step_x * channels, limit = y >= 0 && y < height ? width * channels : 0;
-      const int64_t start = taps[tap].x * channels + column - tap * channels;
+      const int64_t step = step_x * pitch, limit = y >= 0 && y < height ? width * pitch : 0;
+      const int64_t start = taps[tap].x * pitch + column - tap * channels;
       const auto copy_points = [&](int64_t point, int64_t points, int64_t skip, int64_t length) {
-        const int64_t element =
-            (image * height + y) * width * channels + start + point * step + skip;
+        const int64_t element = (image * height + y) * width * pitch + start + point * step + skip;
         kernels.copy({images + element * ir::size_of(dtype), dtype, step, 1}, points, length,
                      to + (row - rows.begin + point - first) * ld + column - columns.begin + skip,
                      ld, false);
@@ -65,6 +73,7 @@ bool is_stored_in_pairs(const Patches& patches) {
 Patches in_pairs(Patches patches) {
   patches.dtype = ir::DType::F32;
   patches.channels /= 2;
+  patches.pitch /= 2;
   return patches;
 }
 

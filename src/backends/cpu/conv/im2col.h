@@ -18,10 +18,13 @@ class Patches : public Source {
   void copy(Range rows, Range columns, float* to, int64_t ld) const override;
   // Returns a strided matrix if the patches are just the pixels, and otherwise this source.
   Matrix matrix() const;
+  // The patches of each group of channels.
+  std::vector<Patches> split(int64_t groups) const;
 
   const char* images = nullptr;
   ir::DType dtype = ir::DType::F32;
   int64_t height = 0, width = 0, channels = 0;
+  int64_t pitch = 0;  // from one pixel to the next, in elements
   int64_t grid_height = 0, grid_width = 0, step_y = 1, step_x = 1;
   std::vector<Tap> taps;
 };

@@ -181,7 +181,7 @@ bool add_up_tiles(const Tiles& input, const Tiles& grad, Range tiles, Range filt
 
 bool is_faster(const ConvShape& g) {
   if (g.kernel_height != 3 || g.kernel_width != 3 || g.stride_y * g.stride_x != 1 ||
-      g.dilation_y * g.dilation_x != 1) {
+      g.dilation_y * g.dilation_x != 1 || g.groups != 1) {
     return false;
   }
   // Costs count multiplications for each pair of channels. Transforming the weight costs ten tiles.

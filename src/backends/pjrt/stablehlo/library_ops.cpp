@@ -127,7 +127,7 @@ Tensors convolution(const LibraryCall& call) {
   const Op op = call.node.op;
   const Tensors& in = call.inputs;
   const auto& conv = call.node.as<ir::ConvAttrs>();
-  const bool depthwise = conv.depthwise;
+  const int64_t groups = call.dims({conv.groups})[0];
   const Dims dims = call.dims(call.node.shape), ones = {1, 1};
   const Dims stride = call.dims(conv.stride), dilation = call.dims(conv.dilation);
   Tensor image = in[0], kernel = in[1];
@@ -138,7 +138,10 @@ Tensors convolution(const LibraryCall& call) {
   if (op == ir::kConvInputGrad) {
     kernel = kernel.writer->op("reverse", {kernel}, kernel.dtype, kernel.dims,
                                array("dimensions", {2, 3}));
-    if (!depthwise) axes = "[b, 0, 1, f]x[i, o, 0, 1]->[b, 0, 1, f]";
+    const Dims w = kernel.dims;
+    kernel = transpose(reshape(kernel, {groups, w[0] / groups, w[1], w[2], w[3]}), {1, 0, 2, 3, 4});
+    kernel = reshape(kernel, {w[0] / groups, groups * w[1], w[2], w[3]});
+    axes = "[b, 0, 1, f]x[i, o, 0, 1]->[b, 0, 1, f]";
     steps = ones, image_dilation = stride;
     for (int i : {0, 1}) {
       after[i] += dims[1 + i] - dilated(i);
@@ -152,7 +155,6 @@ Tensors convolution(const LibraryCall& call) {
       after[i] = dilation[i] * (dims[2 + i] - 1) + dilated(i) - image.dims[1 + i] - before[i];
     }
   }
-  const int64_t groups = depthwise ? image.dims[3] : 1;
   const bool by_batch = op == ir::kConvWeightGrad;
   if (image.dtype != kernel.dtype) image = widen(image), kernel = widen(kernel);
   return {image.writer->op("convolution", {image, kernel}, DType::F32, dims,
