@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -46,21 +47,22 @@ def results_and_gradients(function, inputs, device, dtype):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("depthwise", [False, True])
+@pytest.mark.parametrize("kind", ["dense", "depthwise", "grouped"])
 @pytest.mark.parametrize("dtype", DTYPES[:2])
-def test_convolution(dtype, depthwise, transposed):
+def test_convolution(dtype, kind, transposed):
     pick = random.Random(1).choice
     for _ in range(25):
-        inner = pick([1, 3, 16, 37, 100])
-        outer = inner if depthwise else pick([1, 5, 64, 70])
+        inner, outer = pick([1, 3, 16, 37, 100]), pick([1, 5, 64, 70])
+        groups = {"dense": 1, "depthwise": inner, "grouped": pick([2, 3])}[kind]
+        inner, outer = (inner, inner) if kind == "depthwise" else (inner * groups, outer * groups)
         kernel = pick([1, 2, 3, 5]), pick([1, 3, 7])
         options = {
             "stride": (pick([1, 1, 2, 3]), pick([1, 1, 2])),
             "padding": (pick([0, 1, 3]), pick([0, 1, 2])),
             "dilation": (pick([1, 1, 2]), pick([1, 1, 2])),
-            "groups": inner if depthwise else 1,
+            "groups": groups,
         }
-        channels = (inner, 1) if depthwise else (inner, outer) if transposed else (outer, inner)
+        channels = (inner, outer // groups) if transposed else (outer, inner // groups)
         layout = pick([torch.contiguous_format, torch.channels_last])
         x = whole(pick([1, 3]), inner, pick([9, 12]), pick([13, 30])).to(memory_format=layout)
         inputs = x, whole(*channels, *kernel).to(memory_format=layout), whole(outer)
@@ -253,3 +255,17 @@ def test_keys_that_a_mask_hides_matter_only_if_they_are_not_finite(spoiled):
     want = results_and_gradients(attend, inputs, "cpu", torch.float64)
     got = results_and_gradients(attend, inputs, DEVICE, torch.float32)
     torch.testing.assert_close(got, [x.float() for x in want], equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_fmod_is_exact_at_any_quotient(dtype):
+    """Each row is of one size, so that whole vectors take the fast way or the slow one."""
+    y = randn(30, 64).to(dtype)
+    multiples = y * (randn(30, 64, seed=1) * 4.0 ** torch.arange(30)[:, None]).round()
+    x = torch.stack([multiples, multiples.nextafter(0 * y), multiples + y / 3])
+    y[0, :4] = torch.tensor([0, torch.inf, torch.nan, 1e-40])
+    got = x.to(DEVICE).fmod(y.to(DEVICE)).cpu()
+    with np.errstate(invalid="ignore"):
+        want = torch.from_numpy(np.fmod(x.numpy(), y.numpy()))
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(got.nan_to_num().signbit(), want.nan_to_num().signbit())

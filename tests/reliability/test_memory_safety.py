@@ -32,6 +32,8 @@ OPS = [
     lambda t, n: F.conv2d(t(1, n + 1, 9, 7), t(n + 3, n + 1, 3, 3), stride=2, padding=1),
     lambda t, n: torch.stack(list(map(t(n, n + 2).__rmatmul__, t(5, 3, n)))),
     lambda t, n: F.conv2d(t(1, n, 5, 7), t(n, 1, 3, 3), padding=1, groups=n),
+    lambda t, n: F.conv2d(t(1, 2 * n, 5, 7), t(6, n, 3, 3), padding=1, groups=2),
+    lambda t, n: t(64 + n, 3) * t(64 + n, 3).sum(1, keepdim=True),
     lambda t, n: F.max_pool2d(t(1, n, 7, 5), 3, 2, 1),
     lambda t, n: F.scaled_dot_product_attention(
         t(1, 1, n, 7), t(1, 1, n + 2, 7), t(1, 1, n + 2, 7)

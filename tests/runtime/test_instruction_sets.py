@@ -28,6 +28,8 @@ def mix_of_kernels(device, cut):
     yield x.exp().log1p().tanh() + x.sin().erf(), x.double().abs().pow(1.7), (x * 9).round()
     yield x.half() * 3, x.bfloat16() + 1, (x * 50).long() // 7, (x * 20).char().amax(1), x.t() > 0
     yield x.sum(0), x.argmax(1), x.cumsum(1), x[rows], x.index_add(0, rows, x[:4])
+    points = randn(77, 3).to(device)
+    yield (points - points.amax(1, keepdim=True)).half(), points.sum(0), points % 0.3
     cut()
     yield with_gradients(lambda x: F.layer_norm(F.gelu(x), [53]).softmax(1), device, (37, 53))
     for count in (1, 3, 70):

@@ -59,10 +59,11 @@ class Emitter {
     std::string base, row;
     Reg row_stride, column_stride;
   };
-  // Either consecutive elements from `pointer` on, or a vector of pointers.
+  // Either evenly spaced elements from `pointer` on, or a vector of pointers.
   struct Address {
     std::string pointer;
     bool scattered = false;
+    int spacing = 1;
   };
 
   static size_t first_index(const Instruction& inst) {
@@ -338,6 +339,8 @@ class Emitter {
       return {element(pointer, inst.dtype)};
     if (motion(inst) >= Motion::Unit) {
       pointer = offset(pointer, column_ * operand.column_stride);
+      const int spacing = spec_.operands[inst.operand].spacing;
+      if (width_ > 1 && spacing > 0 && per_lane.writer == nullptr) return {pointer, false, spacing};
       if (width_ > 1) {
         per_lane =
             per_lane.writer != nullptr ? per_lane + lane_offsets(operand) : lane_offsets(operand);
@@ -346,14 +349,21 @@ class Emitter {
     return per_lane.writer != nullptr ? Address{offset(pointer, per_lane), true} : Address{pointer};
   }
 
+  // Puts zeros between the lanes.
+  static Reg spread(const Reg& x, int spacing) {
+    const auto source = [&](int i) { return i % spacing == 0 ? i / spacing : x.lanes; };
+    return spacing == 1 ? x : shuffle(x, x.like(0), x.lanes * spacing, source);
+  }
+
   // Calls one of LLVM's masked loads or stores. A store takes its value first, and a load last.
   std::string masked(const char* verb, const Address& at, const Reg& data, const Reg& mask,
                      bool stores) {
-    const std::string lanes = "v" + std::to_string(width_);
+    const std::string lanes = "v" + std::to_string(data.lanes);
     const std::string name =
         std::string("llvm.masked.") + verb + "." + lanes + (ir::is_float(data.dtype) ? "f" : "i") +
         std::to_string(8 * ir::size_of(data.dtype)) + "." + (at.scattered ? lanes : "") + "p0";
-    const Reg on = mask.writer != nullptr ? mask : out_.integer(1, DType::Bool, width_);
+    const Reg on =
+        spread(mask.writer != nullptr ? mask : out_.integer(1, DType::Bool, width_), at.spacing);
     std::vector<std::pair<std::string, std::string>> args = {
         {at.scattered ? vector_of("ptr", width_) : "ptr", alignment(data.dtype) + " " + at.pointer},
         {on.type(), on.name}};
@@ -367,17 +377,20 @@ class Emitter {
 
   Reg load(const Address& at, DType dtype, const Reg& mask) {
     // Lanes past the end are set to one, because no arithmetic is slow on that value.
-    Reg stored = Reg{&out_, "", stored_type(dtype), width_}.like(ir::is_half(dtype) ? 0x3c00 : 1);
-    stored.name = at.scattered || mask.writer != nullptr
+    Reg stored = Reg{&out_, "", stored_type(dtype), width_ * at.spacing}.like(
+        ir::is_half(dtype) ? 0x3c00 : 1);
+    stored.name = at.scattered || at.spacing > 1 || mask.writer != nullptr
                       ? masked(at.scattered ? "gather" : "load", at, stored, mask, false)
                       : out_.assign("load " + stored.type() + ", ptr " + at.pointer + ", " +
                                     alignment(dtype));
+    if (at.spacing > 1)
+      stored = shuffle(stored, stored, width_, [&](int i) { return i * at.spacing; });
     return from_stored(stored, dtype);
   }
 
   void store(const Address& at, const Reg& value, const Reg& mask) {
-    const Reg stored = to_stored(value);
-    if (at.scattered || mask.writer != nullptr) {
+    const Reg stored = spread(to_stored(value), at.spacing);
+    if (at.scattered || at.spacing > 1 || mask.writer != nullptr) {
       masked(at.scattered ? "scatter" : "store", at, stored, mask, true);
     } else {
       out_.line("store " + stored.typed() + ", ptr " + at.pointer + ", " + alignment(value.dtype));

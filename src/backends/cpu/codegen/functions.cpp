@@ -148,6 +148,29 @@ Reg call_library(Op op, const std::vector<Reg>& args) {
   return call_in_pieces(doubles ? name : name + "f", 1, args);
 }
 
+// While the quotient is an exact integer, one FMA gives the exact remainder, or that less the
+// divisor if the division has rounded up. A vector with any other lane goes to the C library.
+Reg fmod(const Reg& x, const Reg& y) {
+  Writer& out = *x.writer;
+  const Reg a = abs(x), b = abs(y), quotient = out.intrinsic("trunc", {instruction("fdiv", a, b)});
+  const Reg rest = out.intrinsic("fma", {x.like(0) - quotient, b, a});
+  const Reg fast = out.intrinsic("copysign", {select(below(rest, 0), rest + b, rest), x});
+  const Reg is_exact = instruction("and", below(quotient, x.dtype == DType::F64 ? 0x1p52 : 0x1p23),
+                                   below(b, kInfinity));
+  const std::string bits = "i" + std::to_string(x.lanes), before = out.block();
+  const std::string slow = out.fresh_name(), after = out.fresh_name();
+  const std::string mask = out.assign("bitcast " + is_exact.typed() + " to " + bits);
+  out.line("br i1 " + out.assign("icmp eq " + bits + " " + mask + ", -1") + ", label " + after +
+           ", label " + slow);
+  out.start_block(slow);
+  const Reg general = call_library(Op::Rem, {x, y});
+  out.line("br label " + after);
+  out.start_block(after);
+  return out.assign(x.dtype, x.lanes,
+                    "phi " + x.type() + " [" + fast.name + ", " + before + "], [" + general.name +
+                        ", " + slow + "]");
+}
+
 }  // namespace
 
 Reg emit_function(Op op, const std::vector<Reg>& args) {
@@ -162,6 +185,7 @@ Reg emit_function(Op op, const std::vector<Reg>& args) {
       op == Op::CopySign) {
     return x.writer->intrinsic(std::string(ir::name_of(op)), args);
   }
+  if (op == Op::Rem) return fmod(x, args[1]);
   if (x.dtype == DType::F64) return call_library(op, args);
   switch (op) {
     case Op::Exp: return exp(x);

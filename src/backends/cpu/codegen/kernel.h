@@ -19,6 +19,7 @@ struct KernelOperand {
   ir::DType dtype;
   Motion motion;
   bool overwritten = false;  // the kernel stores to this memory too, so it cannot be read twice
+  int spacing = 0;  // a small stride in elements, if known; it is then read in whole vectors
 };
 
 // Besides the elementwise ops and Const, `op` may be one of these:

@@ -20,7 +20,7 @@ Words key_of(const KernelSpec& spec) {
   const auto word = [](auto value) { return static_cast<int64_t>(value); };
   Words key = {std::ssize(spec.operands)};
   for (const KernelOperand& operand : spec.operands) {
-    key.push_back(word(operand.dtype) << 16 | word(operand.motion) << 8 |
+    key.push_back(operand.spacing << 24 | word(operand.dtype) << 16 | word(operand.motion) << 8 |
                   word(operand.overwritten));
   }
   for (const Instruction& step : spec.code) {

@@ -13,10 +13,10 @@ std::string splat_constant(const std::string& scalar, DType dtype, int lanes) {
   return lanes == 1 ? scalar : "splat (" + register_type(dtype, 1) + " " + scalar + ")";
 }
 
-std::string counting(const std::string& element, int first, int count) {
+std::string list_of(const std::string& element, int count, const std::function<int(int)>& value) {
   std::string list;
   for (int i = 0; i < count; ++i) {
-    list += (i == 0 ? "<" : ", ") + element + " " + std::to_string(first + i);
+    list += (i == 0 ? "<" : ", ") + element + " " + std::to_string(value(i));
   }
   return list + ">";
 }
@@ -101,7 +101,8 @@ Reg Writer::integer(int64_t value, DType dtype, int lanes) {
 }
 
 Reg Writer::lane_numbers(int lanes, DType dtype) {
-  return {this, lanes == 1 ? "0" : counting(register_type(dtype, 1), 0, lanes), dtype, lanes};
+  return {this, lanes == 1 ? "0" : list_of(register_type(dtype, 1), lanes, std::identity()), dtype,
+          lanes};
 }
 
 void Writer::start_block(const std::string& label) {
@@ -155,11 +156,14 @@ Reg lane(const Reg& vector, int index) {
       vector.dtype, 1, "extractelement " + vector.typed() + ", i64 " + std::to_string(index));
 }
 
-Reg lanes_of(const Reg& a, const Reg& b, int first, int count) {
-  if (count == 1) return lane(a, first);
+Reg shuffle(const Reg& a, const Reg& b, int count, const std::function<int(int)>& source) {
   return a.writer->assign(a.dtype, count,
                           "shufflevector " + a.typed() + ", " + b.typed() + ", " +
-                              vector_of("i32", count) + " " + counting("i32", first, count));
+                              vector_of("i32", count) + " " + list_of("i32", count, source));
+}
+
+Reg lanes_of(const Reg& a, const Reg& b, int first, int count) {
+  return count == 1 ? lane(a, first) : shuffle(a, b, count, [&](int i) { return first + i; });
 }
 
 Reg operator+(const Reg& a, const Reg& b) { return arithmetic("add", a, b); }

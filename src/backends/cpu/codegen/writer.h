@@ -1,6 +1,7 @@
 // Writes LLVM assembly. Text keeps LLVM's headers out of the emitter, and doubles as a cache key.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -66,6 +67,8 @@ Reg compare(const std::string& predicate, const Reg& a, const Reg& b);
 Reg select(const Reg& condition, const Reg& a, const Reg& b);
 Reg splat(const Reg& scalar, int lanes);
 Reg lane(const Reg& vector, int index);
+// Lane i is lane `source(i)` of `a` followed by `b`.
+Reg shuffle(const Reg& a, const Reg& b, int count, const std::function<int(int)>& source);
 // `count` lanes from `first` on, of `a` followed by `b`.
 Reg lanes_of(const Reg& a, const Reg& b, int first, int count);
 

@@ -64,8 +64,10 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
   KernelSpec spec{{}, nest.code};
   for (const Access& operand : nest.operands) {
     storages_.push_back(operand.storage);
-    spec.operands.push_back({operand.dtype, motion_of(operand.window.strides),
-                             whole_rows_ && std::ranges::count(writes, operand.storage) > 0});
+    spec.operands.push_back(
+        {operand.dtype, motion_of(operand.window.strides),
+         whole_rows_ && std::ranges::count(writes, operand.storage) > 0,
+         nest.unrolled ? static_cast<int>(operand.window.strides.back().fixed()) : 0});
   }
   kernel_ = kernels.request(spec);
   for (int loop = 0; loop < rank_; ++loop) {
@@ -78,10 +80,10 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
   for (const Access& operand : nest.operands) {
     numbers.all.push_back(operand.window.offset * element_size(operand));
   }
-  for (const auto& [operand, combine, result, count] : nest.outer_reductions) {
+  for (const auto& [operands, combine, result, count] : nest.outer_reductions) {
     const ir::Window flat{{count}, {1}, result.window.offset};
     accumulators_.push_back(
-        {operand, combine, Array({result.storage, result.dtype, flat}, numbers)});
+        {operands, combine, Array({result.storage, result.dtype, flat}, numbers)});
   }
 }
 
@@ -109,7 +111,7 @@ LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
     bool collides = false;
     int64_t partials = 0;
     for (const Accumulator& accumulator : accumulators_) {
-      collides = collides || steps[accumulator.operand] == 0;
+      collides = collides || steps[accumulator.operands[0]] == 0;
       partials += accumulator.result.sizes(numbers)[0];
     }
     if (collides) time += 16.0 * partials * parts / total;
@@ -190,7 +192,8 @@ void LoopStep::run(const Context& context) const {
     std::array<int64_t, kMostLoops> extents;    // NOLINT(cppcoreguidelines-pro-type-member-init)
     locate(context, pointers.data());
     for_each_accumulator([&](const Accumulator& accumulator, const Partials& partials) {
-      pointers[accumulator.operand] = partials.copy(division.copies > 1 ? task : 0);
+      for (int i : accumulator.operands)
+        pointers[i] = partials.copy(division.copies > 1 ? task : 0) + numbers[offsets_ + i];
     });
     std::copy_n(numbers + first_, rank_, extents.begin());
     if (division.tasks > 1) {

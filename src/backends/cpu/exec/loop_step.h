@@ -8,10 +8,11 @@
 namespace tarry::cpu {
 
 struct LoopNest {
-  // A reduction along other loops than the innermost. Its operand is an array of eight-byte partial
-  // results in scratch memory, with the layout of `result`. They are combined into that at the end.
+  // A reduction along other loops than the innermost. Its operands lie in an array of eight-byte
+  // partial results in scratch memory, with the layout of `result`. They are combined into that at
+  // the end.
   struct OuterReduction {
-    int operand;
+    std::vector<int> operands;
     ir::Combine combine;
     Access result;
     ir::Int count;
@@ -26,6 +27,7 @@ struct LoopNest {
   std::vector<int> records;
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
   bool transposes = false;  // some operand is contiguous from row to row instead
+  bool unrolled = false;    // see schedule/unroll.h; its innermost strides are small constants
 };
 
 // Work is counted in vector instructions times lanes. Below this, a fork and join costs more.
@@ -61,7 +63,7 @@ class LoopStep : public Step {
 
  private:
   struct Accumulator {
-    int operand;
+    std::vector<int> operands;  // with the same strides
     ir::Combine combine;
     Array result;  // flat
   };

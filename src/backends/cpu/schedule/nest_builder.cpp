@@ -207,7 +207,7 @@ class NestBuilder {
          .operand = operand,
          .combine = node.combine});
     nest_.outer_reductions.push_back(
-        {operand, node.combine, std::move(location), ir::numel(node.shape)});
+        {{operand}, node.combine, std::move(location), ir::numel(node.shape)});
   }
 
   // Applies one edit to the list of loops and to each operand's strides.

@@ -9,6 +9,7 @@
 #include "backends/cpu/schedule/fold_repeated_heads.h"
 #include "backends/cpu/schedule/fusion.h"
 #include "backends/cpu/schedule/nest_builder.h"
+#include "backends/cpu/schedule/unroll.h"
 #include "ir/library/loop.h"
 
 namespace tarry::cpu {
@@ -98,7 +99,8 @@ class Scheduler {
         return;
       }
     }
-    add_to_batch(nest);
+    const auto unrolled = unroll_short_rows(nest);
+    add_to_batch(unrolled ? *unrolled : nest);
   }
 
   void add_to_batch(const LoopNest& nest) {

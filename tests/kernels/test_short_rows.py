@@ -1,0 +1,51 @@
+"""Arrays whose last axis has two to four elements are vectorised along the axis before it."""
+
+import pytest
+import torch
+
+import tarry
+from tests import DEVICE
+from tests.faults.support import whole
+
+
+def forces(x, y):
+    offsets = x[:, None] - y[:70]
+    return (offsets * offsets.abs().amax(-1, keepdim=True)).sum(1)
+
+
+def in_place(x, y):
+    x -= x.amin(1, keepdim=True)
+    y[:, 1:] += x[:, :1]
+    return torch.cat([x, y])
+
+
+CASES = {
+    "broadcast": lambda x, y: x * y[:, :1] + y[0],
+    "row sums": lambda x, y: (x * y).sum(1),
+    "column sums": lambda x, y: (x + y).sum(0),
+    "sum of all": lambda x, y: (x * y[:, :1]).sum(),
+    "positions": lambda x, y: (x + y).argmax(1),
+    "truth": lambda x, y: (x > y).any(1, keepdim=True) ^ (x > 0),
+    "planes to pixels": lambda x, y: y + x.t().contiguous().cumsum(1).sign().t(),
+    "all pairs": forces,
+    "in place": in_place,
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int16])
+@pytest.mark.parametrize("name", CASES)
+def test_results_are_eagers(name, dtype):
+    for rows, length in (64, 2), (75, 3), (20_011, 3), (131, 4):
+        inputs = [whole(rows, length, seed=i).to(dtype) for i in range(2)]
+        got = CASES[name](*(x.to(DEVICE) for x in inputs)).cpu()
+        assert torch.equal(got, CASES[name](*inputs)), (rows, length)
+
+
+def test_one_program_serves_any_number_of_rows():
+    for rows in (100, 333):
+        x = whole(rows, 3).to(DEVICE)
+        tarry.reset_stats()
+        with tarry.explain() as report:
+            (x / x.norm(dim=1, keepdim=True)).cpu()
+        assert f"loops 1x{rows} " in str(report)
+    assert tarry.stats()["programs_compiled"] == 0
