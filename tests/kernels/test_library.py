@@ -260,7 +260,7 @@ def test_keys_that_a_mask_hides_matter_only_if_they_are_not_finite(spoiled):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_fmod_is_exact_at_any_quotient(dtype):
     """Each row is of one size, so that whole vectors take the fast way or the slow one."""
-    y = randn(30, 64).to(dtype)
+    y = randn(30, 64).to(dtype) / 3
     multiples = y * (randn(30, 64, seed=1) * 4.0 ** torch.arange(30)[:, None]).round()
     x = torch.stack([multiples, multiples.nextafter(0 * y), multiples + y / 3])
     y[0, :4] = torch.tensor([0, torch.inf, torch.nan, 1e-40])
