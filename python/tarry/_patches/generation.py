@@ -4,6 +4,7 @@ The step of one token is then compiled, and the test for the end is read a step 
 prepares each step while the device runs the one before.
 """
 
+import copy
 import types
 from collections import deque
 from typing import Any
@@ -40,7 +41,8 @@ def _patch_generate(module: types.ModuleType) -> None:
     @replaces(module.GenerationMixin, "_valid_auto_compile_criteria")
     def may_compile(original: Function, self: Any, arguments: Any, config: Any) -> Any:
         if config.compile_config is not None and self.device.type == NAME:
-            config.compile_config._compile_all_devices = True  # `generate` has made it a copy
+            config.compile_config = copy.copy(config.compile_config)  # it may be the user's own
+            config.compile_config._compile_all_devices = True
         return original(self, arguments, config)
 
     @replaces(module.DeferredStopCheck, "is_supported")
