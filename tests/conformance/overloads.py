@@ -59,8 +59,10 @@ def _choices(overload, argument, dtype):
         return make_tensor(shape, dtype=dtype, device="cpu", low=0, high=5, exclude_zero=True)
 
     kind, name = str(argument.type), argument.name
+    if argument.is_out and "_int_mm" in overload.name():  # it does not resize
+        return [torch.empty(SHAPE, dtype=torch.int32)]
     if argument.is_out:
-        options = dict.fromkeys([dtype, torch.float32, torch.int64, torch.int32, torch.bool])
+        options = dict.fromkeys([dtype, torch.float32, torch.int64, torch.bool])
         return [torch.empty(0, dtype=option) for option in options] if kind == "Tensor" else []
     if name == "device":
         return [torch.device("cpu")]
