@@ -1,4 +1,4 @@
-"""Stores a model's weights in 8 or 4 bits. See docs/quantization.md.
+"""Stores a model's weights in 8 or 4 bits. See docs/inference.md.
 
 `rounding` chooses the codes, `weight` holds them, `layers` computes with them, and `hugging_face`
 saves and loads them through `transformers`.

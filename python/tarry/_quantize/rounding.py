@@ -51,11 +51,9 @@ def _fit_scales(grouped: Tensor, largest: Tensor) -> Tensor:
         levels = (unit * -level).round_().clamp_(-8, 7)
         product = (weighted * levels).sum(2, keepdim=True)
         scale = product / levels.square_().mul_(importance).sum(2, keepdim=True)
-        is_better = scale * product > best_gain
-        best, best_gain = (
-            scale.where(is_better, best),
-            (scale * product).where(is_better, best_gain),
-        )
+        gain = scale * product
+        is_better = gain > best_gain
+        best, best_gain = scale.where(is_better, best), gain.where(is_better, best_gain)
     return best * peak
 
 

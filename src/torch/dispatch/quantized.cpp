@@ -1,5 +1,6 @@
 #include "torch/dispatch/quantized.h"
 
+#include <ATen/ceil_div.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
@@ -10,9 +11,8 @@
 namespace tarry::aten {
 namespace {
 
+using at::ceil_div;
 using at::Tensor;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Gives float32 weights. The layout of codes is in ir/library/quantized_matmul.h.
 Tensor dequantize(const Tensor& codes, const Tensor& scales, int64_t depth, int64_t group) {
@@ -22,8 +22,7 @@ Tensor dequantize(const Tensor& codes, const Tensor& scales, int64_t depth, int6
   TORCH_CHECK(depth > 0 && group > 0 && codes.dim() > 0 && scales.dim() == codes.dim() &&
                   codes.sym_sizes().slice(0, codes.dim() - 1) ==
                       scales.sym_sizes().slice(0, codes.dim() - 1) &&
-                  codes.sym_size(-1) == (nibbles ? 16 * ceil_div(depth, 32) : depth) &&
-
+                  codes.sym_size(-1) == (nibbles ? 16 * ceil_div<int64_t>(depth, 32) : depth) &&
                   scales.sym_size(-1) == ceil_div(depth, group),
               "tarry: codes of shape ", codes.sym_sizes(), " and scales of shape ",
               scales.sym_sizes(), " do not hold rows of ", depth, " weights in groups of ", group);

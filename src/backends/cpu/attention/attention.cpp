@@ -352,22 +352,7 @@ class AttentionStep : public Step {
     const int threads = small ? 1 : context.threads;
     const bool drops = *reinterpret_cast<const double*>(inputs[ir::kDropout].data) > 0;
     if (const int64_t count = drops ? 1 : key_parts(context.numbers, threads); count > 1) {
-      const KeyParts parts(n, count, context.scratch + context.threads * scratch);
-      parallel_for(heads * count, threads, [&](int64_t task, int thread) {
-        const int64_t part = task % count;
-        const Range keys = share_of(n.keys, count, part, 16);
-        std::vector<View> some = inputs;
-        std::array<Reshaped, 3> narrowed;
-        narrowed[0].narrow(some[ir::kKey], 2, keys);
-        narrowed[1].narrow(some[ir::kValue], 2, keys);
-        if (biased_) narrowed[2].narrow(some[ir::kBias], 3, keys);
-        View own_output = output, own_log_sums = second;
-        own_output.data = reinterpret_cast<char*>(parts.output(part));
-        own_log_sums.data = reinterpret_cast<char*>(parts.log_sums(part));
-        Head(some, false, biased_, task / count, context.scratch + thread * scratch)
-            .forward(own_output, own_log_sums, 0, 1);
-      });
-      parts.merge(output.floats(), second.floats());
+      forward_in_parts(context, inputs, output, second, count, threads);
     } else {
       const bool divides = op_ == ir::kAttention && heads < 4 * threads &&
                            n.heads / n.shared_heads * n.queries > kFloatBlock;
@@ -395,6 +380,28 @@ class AttentionStep : public Step {
  private:
   Head::Sizes sizes(const int64_t* numbers) const {
     return {inputs_[ir::kQuery].sizes(numbers), inputs_[ir::kValue].sizes(numbers)};
+  }
+
+  void forward_in_parts(const Context& context, const std::vector<View>& inputs, const View& output,
+                        const View& log_sums, int64_t count, int threads) const {
+    const Head::Sizes n(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes);
+    const int64_t heads = n.batch * n.shared_heads, scratch = n.scratch_bytes();
+    const KeyParts parts(n, count, context.scratch + context.threads * scratch);
+    parallel_for(heads * count, threads, [&](int64_t task, int thread) {
+      const int64_t part = task % count;
+      const Range keys = share_of(n.keys, count, part, 16);
+      std::vector<View> some = inputs;
+      std::array<Reshaped, 3> narrowed;
+      narrowed[0].narrow(some[ir::kKey], 2, keys);
+      narrowed[1].narrow(some[ir::kValue], 2, keys);
+      if (biased_) narrowed[2].narrow(some[ir::kBias], 3, keys);
+      View own_output = output, own_log_sums = log_sums;
+      own_output.data = reinterpret_cast<char*>(parts.output(part));
+      own_log_sums.data = reinterpret_cast<char*>(parts.log_sums(part));
+      Head(some, false, biased_, task / count, context.scratch + thread * scratch)
+          .forward(own_output, own_log_sums, 0, 1);
+    });
+    parts.merge(output.floats(), log_sums.floats());
   }
 
   bool decodes() const { return op_ == ir::kAttention && !causal_; }

@@ -67,8 +67,10 @@ class DenseStep : public ConvolutionStep {
   // Runs the GEMM with the patches as A. Returns how many rows of B it has used.
   static int64_t multiply_patches(const Context& context, const Patches& given, Gemm gemm,
                                   int64_t groups) {
-    if (groups > 1 && gemm.rows > 0) multiply_groups(context, given, gemm, groups);
-    if (groups > 1) return gemm.depth;
+    if (groups > 1) {
+      if (gemm.rows > 0) multiply_groups(context, given, gemm, groups);
+      return gemm.depth;
+    }
     gemm.in_pairs = gemm.b.paired;
     const bool as_pairs = gemm.in_pairs && is_stored_in_pairs(given);
     const Patches patches = as_pairs ? in_pairs(given) : given;
