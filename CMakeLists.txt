@@ -34,7 +34,8 @@ target_link_libraries(tarry_engine PRIVATE tarry_llvm Threads::Threads ${CMAKE_D
 set_property(SOURCE src/backends/cpu/codegen/jit.cpp
   PROPERTY COMPILE_DEFINITIONS TARRY_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE src/backends/cpu/exec/partials.cpp src/backends/cpu/conv/convolution.cpp
-  src/backends/cpu/conv/winograd.cpp PROPERTY COMPILE_OPTIONS -O3)
+  src/backends/cpu/conv/depthwise.cpp src/backends/cpu/conv/winograd.cpp
+  src/backends/cpu/segments/scan.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 function(add_simd_kernels table)
   add_library(simd_${table} OBJECT src/backends/cpu/simd/table.cpp

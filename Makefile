@@ -17,7 +17,7 @@ ifdef CONDA_PREFIX
 export CMAKE_PREFIX_PATH ?= $(CONDA_PREFIX)
 endif
 
-.PHONY: help demo test check lint format docs build wheel installs bench cliffs conformance \
+.PHONY: help demo test check lint format docs build wheel installs bench cliffs sweep conformance \
     fuzz plugin-test sanitize soak upstream venv clean
 .NOTPARALLEL:
 
@@ -78,6 +78,9 @@ bench: build .venv/.bench build/torch_xla/.installed ## time the workloads under
 
 cliffs: build ## time changing shapes, reads in loops, missing syncs and serving
 	"$(BIN)/python" -m benchmarks.cliffs $(ARGS)
+
+sweep: build ## time single ops at awkward shapes beside eager PyTorch
+	"$(BIN)/python" -m benchmarks.sweep $(ARGS)
 
 conformance: build ## compare PyTorch's operators with the CPU's results
 	"$(BIN)/python" -m tests.conformance $(ARGS)

@@ -21,6 +21,11 @@ constexpr std::string_view name_of(Combine combine) {
   return std::array{"", ".sum", ".product", ".min", ".max"}[static_cast<int>(combine)];
 }
 
+// The elementwise op that does the same, for any but Assign.
+constexpr Op op_of(Combine combine) {
+  return std::array{Op::Copy, Op::Add, Op::Mul, Op::Min, Op::Max}[static_cast<int>(combine)];
+}
+
 using NodeId = int32_t;
 constexpr NodeId kNone = -1;
 constexpr int64_t kPassed = INT64_MIN;

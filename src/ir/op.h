@@ -15,7 +15,7 @@ namespace tarry::ir {
 // The functions of the C library, under the same names and with the same meaning.
 // clang-format off
 #define TARRY_MATH_OPS(X)                                                                         \
-  X(Exp, exp, Function) X(Expm1, expm1, Function) X(Sqrt, sqrt, Function)                         \
+  X(Exp, exp, Function) X(Exp2, exp2, Function) X(Expm1, expm1, Function) X(Sqrt, sqrt, Function) \
   X(Log, log, Function) X(Log1p, log1p, Function) X(Log2, log2, Function)                         \
   X(Log10, log10, Function) X(Erf, erf, Function) X(Erfc, erfc, Function)                         \
   X(Sin, sin, Function) X(Cos, cos, Function) X(Tan, tan, Function)                               \

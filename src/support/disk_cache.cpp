@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFormat = "kernels-1";
-constexpr int64_t kLargestFile = 64 << 20, kDiskBlock = 4096;
+constexpr int64_t kDiskBlock = 4096;
 
 // FNV-1a
 uint64_t checksum(std::string_view bytes) {
@@ -29,6 +29,9 @@ uint64_t checksum(std::string_view bytes) {
 }
 
 std::string as_bytes(uint64_t word) { return {reinterpret_cast<const char*>(&word), sizeof word}; }
+
+// What trimming leaves of the budget. A larger file is not worth writing.
+int64_t kept_bytes() { return settings().max_cache_bytes.number() / 8 * 7; }
 
 bool is_private(const struct stat& status) {
   return status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
@@ -58,7 +61,7 @@ std::optional<std::string> DiskCache::load(const std::string& key) const {
   const fs::path file = file_for(key);
   struct stat status{};
   if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || !is_private(status) ||
-      status.st_size < 8 || status.st_size > kLargestFile) {
+      status.st_size < 8 || status.st_size > kept_bytes()) {
     return std::nullopt;
   }
   std::string contents(status.st_size, '\0');
@@ -72,7 +75,7 @@ std::optional<std::string> DiskCache::load(const std::string& key) const {
 }
 
 void DiskCache::store(const std::string& key, const std::string& value) const {
-  if (folder_.empty()) return;
+  if (folder_.empty() || std::ssize(key) + std::ssize(value) > kept_bytes()) return;
   const std::string body = as_bytes(key.size()) + key + value;
   const std::string contents = as_bytes(checksum(body)) + body;
   std::string draft = folder_ / "draft-XXXXXX";
@@ -105,7 +108,7 @@ void DiskCache::trim() const {
                        status.st_size + kDiskBlock, it->path()});
   }
   std::ranges::sort(entries, std::greater(), &Entry::used);
-  int64_t room = settings().max_cache_bytes.number() / 8 * 7;
+  int64_t room = kept_bytes();
   for (const Entry& entry : entries) {
     room -= entry.bytes;
     if (room < 0) unlink(entry.file.c_str());

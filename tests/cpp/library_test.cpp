@@ -118,9 +118,10 @@ TEST_P(Library, Convolutions) {
     Program program;
     const auto up_to = [&](int most) { return Int(1 + random.below(most)); };
     ConvAttrs conv{{up_to(3), up_to(3)}, {up_to(3) - 1, up_to(3) - 1}, {up_to(2), up_to(2)}};
-    conv.depthwise = i % 4 == 0 && dtype() == DType::F32;
-    conv.groups = conv.depthwise ? up_to(19) : i % 4 == 1 ? up_to(4) : 1;
-    const auto channels = [&] { return conv.depthwise ? 1 : up_to(i % 4 == 1 ? 6 : 19); };
+    const bool depthwise = i % 4 == 0;
+    const Int width = 1 << i / 4 % 4;
+    conv.groups = depthwise ? up_to(19) : i % 4 == 1 ? up_to(4) : 1;
+    const auto channels = [&] { return depthwise ? width : up_to(i % 4 == 1 ? 6 : 19); };
     const Shape w = {conv.groups * channels(), channels(), up_to(3), up_to(3)};
     const Shape x = {up_to(2), up_to(6) + 4, up_to(6) + 4, conv.groups * w[1]};
     const auto extent = [&](int axis) {

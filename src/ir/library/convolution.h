@@ -1,12 +1,12 @@
-// A convolution over two axes, and its two gradients. Images are [batch, height, width, channel],
-// and weights are [out channel, in channel of its group, height, width].
+// A convolution over two or three axes, and its two gradients. Images are [batch, axes...,
+// channel], and weights are [out channel, in channel of its group, axes...].
 #pragma once
 
 #include "ir/library/matmul.h"
 
 namespace tarry::ir {
 
-// Each shape has a height and a width.
+// Each shape has one number for each axis.
 struct ConvAttrs {
   void print(std::ostream& out, const Node&) const {
     out << " stride=" << stride << " padding=" << padding << " dilation=" << dilation
@@ -22,7 +22,6 @@ struct ConvAttrs {
 
   Shape stride = {1, 1}, padding = {0, 0}, dilation = {1, 1};
   Int groups = 1;
-  bool depthwise = false;  // there is a group for each channel, and the images are float32
   // The size of a gradient. With a stride, several sizes fit the same inputs.
   Shape result_size = {};
 };
@@ -34,14 +33,20 @@ template <ConvResult kResult>
 ArrayTypes conv_results(const Node& node) {
   const Value &a = node.inputs[0], &b = node.inputs[1];
   const auto& conv = node.as<ConvAttrs>();
-  const Shape& size = conv.result_size;
-  const DType dtype = math_type(a.dtype);
-  if (kResult == ConvResult::Input)
-    return {{dtype, {a.size(0), size[0], size[1], b.size(1) * conv.groups}}};
-  if (kResult == ConvResult::Weight)
-    return {{dtype, {a.size(3), b.size(3) / conv.groups, size[0], size[1]}}};
-  const auto along = [&](int i) { return conv.output_size(i, a.size(1 + i), b.size(2 + i)); };
-  return {{dtype, {a.size(0), along(0), along(1), b.size(0)}}};
+  Shape shape = conv.result_size;
+  if (kResult == ConvResult::Weight) {
+    for (Int channels : {b.size(-1) / conv.groups, a.size(-1)})
+      shape.insert(shape.begin(), channels);
+    return {{math_type(a.dtype), shape}};
+  }
+  if (kResult == ConvResult::Output) {
+    shape = {};
+    for (int i = 0; i + 2 < a.rank(); ++i)
+      shape.push_back(conv.output_size(i, a.size(1 + i), b.size(2 + i)));
+  }
+  shape.insert(shape.begin(), a.size(0));
+  shape.push_back(kResult == ConvResult::Input ? b.size(1) * conv.groups : b.size(0));
+  return {{math_type(a.dtype), shape}};
 }
 
 inline int64_t conv_work(const Node& node) {
@@ -57,10 +62,11 @@ void conv_reference(Reference& r) {
   const Shape& input = kForward ? a.shape() : kWeight ? b.shape() : r.node.shape;
   const Shape& weight = kWeight ? r.node.shape : b.shape();
   for_each_index(kForward ? r.node.shape : a.shape(), [&](const Index& y) {
-    for_each_index({weight[1], weight[2], weight[3]}, [&](const Index& tap) {
-      const Index w = {y[3], tap[0], tap[1], tap[2]};
-      Index x = {y[0], 0, 0, y[3] / (weight[0] / conv.groups).hint() * weight[1].hint() + tap[0]};
-      for (int i : {0, 1}) {
+    for_each_index({weight.begin() + 1, weight.end()}, [&](const Index& tap) {
+      Index w = tap, x = y;
+      w.insert(w.begin(), y.back());
+      x.back() = y.back() / (weight[0] / conv.groups).hint() * weight[1].hint() + tap[0];
+      for (int i = 0; i + 2 < a.rank(); ++i) {
         x[1 + i] = y[1 + i] * conv.stride[i].hint() + tap[1 + i] * conv.dilation[i].hint() -
                    conv.padding[i].hint();
         if (x[1 + i] < 0 || x[1 + i] >= input[1 + i].hint()) return;

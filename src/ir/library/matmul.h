@@ -33,7 +33,7 @@ inline const Op kMatmul = define_library_op({.name = "matmul",
 
 inline Value matmul(const Value& a, const Value& b) {
   const auto [dtype, shape] = matmul_results({.op = kMatmul, .inputs = {a, b}})[0];
-  require(dtype == DType::F32, "the operands are neither float32 nor of a half type");
+  require(is_float(dtype), "the operands are not of a floating-point type");
   if (numel(shape) == 0 || a.size(2) == 0) return full(shape, constant(0, dtype));
   return library_op(kMatmul, {a, b})[0];
 }

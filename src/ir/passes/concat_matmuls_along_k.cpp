@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "ir/library/matmul.h"
 #include "ir/passes/passes.h"
@@ -11,8 +12,8 @@ namespace {
 constexpr int64_t kLargestK = 128;
 constexpr size_t kMostTerms = 32;
 
-// A term is `fma(matmul, factor, sum so far)`, which is how `add` of a matmul is lowered.
-enum TermInput : uint8_t { kMatmulInput, kFactor, kSum };
+// A term adds a matmul to the sum so far.
+enum TermInput : uint8_t { kSum, kMatmulInput };
 using Terms = std::vector<NodeId>;
 
 class SumFinder {
@@ -52,9 +53,8 @@ class SumFinder {
 
   bool is_term(NodeId id) const {
     const std::vector<Value>& in = graph_[id].inputs;
-    return graph_[id].op == Op::Fma && matmul_of(id).op == kMatmul &&
-           uses_[in[kMatmulInput].node] == 1 && graph_[in[kFactor].node].uniform &&
-           !graph_[in[kSum].node].is_version() &&
+    return graph_[id].op == Op::Add && matmul_of(id).op == kMatmul &&
+           uses_[in[kMatmulInput].node] == 1 && !graph_[in[kSum].node].is_version() &&
            std::ranges::all_of(matmul_of(id).inputs, [&](const Value& x) {
              return x.dtype == DType::F32 && overwritten_at_[x.node] > id;
            });
@@ -86,20 +86,11 @@ class SumFinder {
   std::vector<NodeId> overwritten_at_;
 };
 
-NodeId append(Graph& graph, Node node) {
-  graph.nodes.push_back(std::move(node));
-  return graph.size() - 1;
-}
-
 // A scratch matrix of [1, K, width] to which rows are appended.
 struct Concatenation {
   Concatenation(Graph& graph, Int k, Int width)
-      : whole{graph.size(), DType::F32, row_major({1, k, width})} {
-    append(graph, {.op = Op::Buffer,
-                   .shape = {k * width * size_of(DType::F32)},
-                   .attributes = BufferAttrs{kScratchBuffer},
-                   .buffer = whole.node});
-  }
+      : whole{append_scratch(graph, k * width * size_of(DType::F32)), DType::F32,
+              row_major({1, k, width})} {}
 
   void push(Graph& graph, const Value& rows, int record) {
     Value place{whole.node, DType::F32, row_major(rows.shape())};
@@ -125,44 +116,30 @@ void concat_matmuls_along_k(Graph& graph) {
   const std::vector<int> sum_of = SumFinder(graph).find(sums);
   if (std::ranges::none_of(sums, [](const Terms& terms) { return terms.size() > 1; })) return;
 
-  Graph merged{{}, {}, std::move(graph.checks), std::move(graph.conditions)};
-  std::vector<NodeId> moved_to(graph.size());
-  std::vector<std::vector<Concatenation>> concatenations(sums.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = graph[id];
-    moved_to[id] = merged.size();
-    renumber(node, moved_to);
-    if (sum_of[id] >= 0 && sums[sum_of[id]].size() > 1) {
-      const Terms& terms = sums[sum_of[id]];
-      std::vector<Concatenation>& operands = concatenations[sum_of[id]];
-      Node gemm = merged[node.inputs[kMatmulInput].node];
-      if (id == terms.front()) {
-        Int k = 0;
-        for (NodeId term : terms)
-          k += graph[graph[term].inputs[kMatmulInput].node].inputs[0].size(2);
-        for (int axis : {1, 2}) operands.emplace_back(merged, k, gemm.shape[axis]);
-      }
-      const Shape& shape = gemm.inputs[1].shape();
-      const Value factor{node.inputs[kFactor].node, DType::F32, {shape, Shape(3), 0}};
-      const NodeId scaled = append(merged, {.op = Op::Mul,
-                                            .dtype = DType::F32,
-                                            .shape = shape,
-                                            .inputs = {gemm.inputs[1], factor},
-                                            .record = gemm.record});
-      operands[0].push(merged, transposed(gemm.inputs[0]), gemm.record);
-      operands[1].push(merged, {scaled, DType::F32, row_major(shape)}, gemm.record);
-      if (id == terms.back()) {
-        gemm.inputs = {transposed(operands[0].whole), operands[1].whole};
-        node.inputs[kMatmulInput].node = append(merged, std::move(gemm));
-        node.op = Op::Add;
-        node.inputs = {merged[moved_to[terms.front()]].inputs[kSum], node.inputs[kMatmulInput]};
-      }
+  struct Operands {
+    Value start;  // the sum before the first term
+    Concatenation left, right;
+  };
+  std::map<int, Operands> open;
+  rebuild(graph, [&](NodeId id, Node& node, Graph& merged) {
+    if (sum_of[id] < 0 || sums[sum_of[id]].size() == 1) return;
+    const Terms& terms = sums[sum_of[id]];
+    Node gemm = merged[node.inputs[kMatmulInput].node];
+    if (id == terms.front()) {
+      Int k = 0;
+      for (NodeId term : terms) k += graph[graph[term].inputs[kMatmulInput].node].inputs[0].size(2);
+      open.emplace(
+          sum_of[id],
+          Operands{node.inputs[kSum], {merged, k, gemm.shape[1]}, {merged, k, gemm.shape[2]}});
     }
-    moved_to[id] = append(merged, std::move(node));
-  }
-  for (NodeId id : graph.outputs) merged.outputs.push_back(moved_to[id]);
-  graph = std::move(merged);
-  remove_dead_nodes(graph);
+    auto& [start, left, right] = open.at(sum_of[id]);
+    left.push(merged, transposed(gemm.inputs[0]), gemm.record);
+    right.push(merged, gemm.inputs[1], gemm.record);
+    if (id != terms.back()) return;
+    gemm.inputs = {transposed(left.whole), right.whole};
+    node.inputs[kMatmulInput].node = append(merged, std::move(gemm));
+    node.inputs[kSum] = start;
+  });
 }
 
 }  // namespace tarry::ir

@@ -16,7 +16,13 @@ using at::Tensor;
 
 thread_local bool tracing_for_device = false;
 
-// Must accept no more than the lowerings in `ops/attention.cpp` do.
+// Float64 has no fused lowering. The plain ops serve until their scores take much memory, and from
+// there on the CPU's fused kernel does, as an ATen call.
+bool has_many_scores(const Tensor& query, const Tensor& key) {
+  return query.sym_numel() / query.sym_size(3) * key.sym_size(2) > (1 << 20);
+}
+
+// But for float64, this must accept no more than the lowerings in `ops/attention.cpp` do.
 bool can_fuse(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
               double dropout, bool grouped) {
   const auto is_usable = [&](const Tensor& x) {
@@ -27,9 +33,11 @@ bool can_fuse(const Tensor& query, const Tensor& key, const Tensor& value, const
                                              query.sym_size(2), key.sym_size(2)};
     return !mask.requires_grad() && at::is_expandable_to(mask.sym_sizes(), scores);
   };
-  return (query.scalar_type() == at::kFloat || query.scalar_type() == at::kBFloat16 ||
-          query.scalar_type() == at::kHalf) &&
-         is_usable(query) && is_usable(key) && is_usable(value) && dropout >= 0 && dropout <= 1 &&
+  return is_usable(query) && is_usable(key) && is_usable(value) &&
+         (query.scalar_type() == at::kFloat || query.scalar_type() == at::kBFloat16 ||
+          query.scalar_type() == at::kHalf ||
+          (query.scalar_type() == at::kDouble && has_many_scores(query, key))) &&
+         dropout >= 0 && dropout <= 1 &&
          key.sym_sizes().slice(0, 3) == value.sym_sizes().slice(0, 3) &&
          query.sym_size(3) == key.sym_size(3) &&
          (grouped ? query.sym_size(1) % key.sym_size(1) == 0
@@ -54,7 +62,8 @@ int64_t choose(const Tensor& query, const Tensor& key, const Tensor& value,
       can_fuse(query, key, value, mask, dropout, grouped)) {
     if (cpu_fuses(query, key, value, mask, dropout)) {
       choice = at::SDPBackend::flash_attention;
-    } else if (at::globalContext().userEnabledOverrideableSDP() &&
+    } else if (query.scalar_type() != at::kDouble &&
+               at::globalContext().userEnabledOverrideableSDP() &&
                (tracing_for_device ||
                 std::ranges::none_of(std::array{&query, &key, &value, &mask},
                                      [](const Tensor* x) { return is_transformed(*x); }))) {

@@ -220,7 +220,8 @@ bool record(SignaturePtr signature, Arguments arguments, Scratch& own) {
 // Leaves the results in `own.results`.
 void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
   Invocation& invocation = own.invocation;
-  const bool exact = op.lowering == nullptr || op.lowering->traits.watches_scalars;
+  const bool exact =
+      op.lowering != nullptr ? op.lowering->traits.watches_scalars : op.sized_by_scalars;
   invocation.describe(op, arguments, exact);
   if (invocation.has_host_arrays || writes_to_host(op, arguments)) {
     take_host_arrays(op, arguments);
@@ -229,17 +230,13 @@ void record_or_run(const Op& op, Arguments arguments, Scratch& own) {
   Signatures& signatures = Signatures::get();
   invocation.declined = nullptr;
   SignaturePtr signature;
-  if (op.lowering != nullptr) {
-    if (!signatures.find(invocation, own.recent, signature)) {
-      signature = make_lowered_signature(op, invocation, arguments);
-      signatures.insert(invocation, signature);
-    }
-    if (!signature && !exact) invocation.describe(op, arguments, true);
+  if (!signatures.find(invocation, own.recent, signature) && op.lowering != nullptr) {
+    signature = make_lowered_signature(op, invocation, arguments);
+    signatures.insert(invocation, signature);
   }
   // A kernel without a generator argument uses the CPU's global one, so it cannot be deferred.
   const bool deferrable = op.deferrable && (!op.seeded || op.generator >= 0);
-  if (!signature && deferrable &&
-      (!signatures.find(invocation, own.recent, signature) || !signature)) {
+  if (!signature && deferrable) {
     signature = infer_shapes(op, invocation, arguments);
     if (signature) signatures.insert(invocation, signature);
   }

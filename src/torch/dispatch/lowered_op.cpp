@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "ir/library/quantized_matmul.h"
-#include "runtime/exec/device.h"
 #include "torch/device/device.h"
 #include "torch/fallback/aten_call.h"
 #include "torch/fallback/reference_kernel.h"
@@ -41,7 +40,7 @@ class LoweredOp : public OpSignature {
     }
     const ir::Shape constants(numbers.begin(), numbers.end());
     ops::LoweringContext context{places, constants, 0, seed_scalar, default_float_};
-    const ops::Results results = op.lowering->lower({args, context});
+    const ops::Results results = lowering_.lower({args, context});
     for (ir::NodeId buffer : context.written) operands[builder[buffer].slot()].written = true;
     place_results(results);
     for (OperandType& operand : operands) {
@@ -58,7 +57,7 @@ class LoweredOp : public OpSignature {
       const ir::Node& node = builder[id];
       std::ranges::for_each(node.inputs, note_read);
       has_checks = has_checks || node.op == ir::Op::Check;
-      require(runtime::devices()[0]->supports(node.op), "the device has no kernel for it");
+      require(ops::is_supported(node.op), "the device has no kernel for it");
       work += ir::work_of(node);
       if (node.op != ir::kQuantizedMatmul && (node.op != ir::kMatmul || node.shape[0] != 1))
         continue;
@@ -77,9 +76,11 @@ class LoweredOp : public OpSignature {
                                  default_float_};
     for (int operand : destinations_)
       context.destinations.push_back(operand >= 0 ? places[operand] : ir::Place());
-    const ops::Results results = op.lowering->lower({args, context});
+    const ops::Results results = lowering_.lower({args, context});
     for (size_t i = 0; i < results.size(); ++i) {
-      if (results[i]) ops::write(context.destinations[i], results[i]);
+      const ir::Place& to = context.destinations[i];
+      if (results[i])
+        ops::write(results.complex ? ops::as_pairs(to, results[i].dtype) : to, results[i]);
     }
   }
 
@@ -113,7 +114,12 @@ class LoweredOp : public OpSignature {
     if (list) returns[0].list = true;
     for (size_t i = 0; i < results.size(); ++i) {
       const int parameter = list ? -1 : op.returned[i];
-      destinations_.push_back(parameter >= 0 ? write_to(parameter, results[i]) : add(results[i]));
+      ir::Value result = results[i];
+      const auto dtype = result ? scalar_type_of(result.dtype, results.complex) : at::kByte;
+      if (results.complex)
+        result = ir::squeeze(ir::slice(result, result.rank() - 1, 0, 1), result.rank() - 1);
+      destinations_.push_back(parameter >= 0 ? write_to(parameter, result, dtype)
+                                             : add(result, dtype));
       returns[list ? 0 : i].operands.push_back(destinations_.back());
     }
   }
@@ -152,23 +158,21 @@ class LoweredOp : public OpSignature {
     }
   }
 
-  int add(const ir::Value& result) {
+  int add(const ir::Value& result, c10::ScalarType dtype) {
     if (!result) return -1;
     const Words sizes = hints(result.shape());
-    add_result(sizes, strides_for(result, sizes),
-               static_cast<c10::ScalarType>(ops::to_scalar_type(result.dtype)));
+    add_result(sizes, strides_for(result, sizes), dtype);
     return static_cast<int>(operands.size()) - 1;
   }
 
-  int write_to(int parameter, const ir::Value& result) {
+  int write_to(int parameter, const ir::Value& result, c10::ScalarType dtype) {
     require(result && args[parameter].kind == ops::Arg::Kind::Tensor);
     const int index = args[parameter].index;
     OperandType& target = operands[index];
     const bool is_out = parameter >= op.inputs;
-    require(target.dtype == result.dtype ||
+    require(dtypes[index] == dtype ||
                 (!is_out && op.lowering->traits.in_step && target.dtype != ir::DType::Opaque &&
-                 c10::canCast(static_cast<c10::ScalarType>(ops::to_scalar_type(result.dtype)),
-                              dtypes[index])),
+                 c10::canCast(dtype, dtypes[index])),
             "a written tensor has another dtype than the result");
     if (const Words sizes = hints(result.shape()); sizes != target.sizes) {
       require(is_out && extent_of(target) == 0, "a written tensor has other sizes than the result");
@@ -179,6 +183,8 @@ class LoweredOp : public OpSignature {
     return index;
   }
 
+  const ops::Lowering& lowering_ =
+      has_complex && op.complex_lowering != nullptr ? *op.complex_lowering : *op.lowering;
   ir::DType default_float_ =
       ops::from_scalar_type(static_cast<int>(c10::get_default_dtype_as_scalartype()));
   bool strides_in_doubt_ = false;

@@ -77,9 +77,10 @@ void refuse_stale_device(const c10::OperatorHandle&, c10::Stack*) {
 using Overloads = std::map<std::string, std::vector<c10::OperatorHandle>>;
 
 // A lowering covers the overloads that it names, and their in-place and `out=` forms.
-std::map<std::string, const ops::Lowering*> find_lowerings(Overloads& overloads) {
+std::map<std::string, const ops::Lowering*> find_lowerings(Overloads& overloads, bool complex) {
   std::map<std::string, const ops::Lowering*> found;
   for (const ops::Lowering& lowering : ops::Table::all()) {
+    if (lowering.traits.complex != complex) continue;
     std::istringstream names(lowering.names);
     for (std::string name; names >> name;) {
       if (!name.starts_with(kOwnPrefix)) name.insert(0, "aten::");
@@ -128,7 +129,8 @@ void register_ops() {
     if (op && (name.name.starts_with("aten::") || name.name.starts_with(kOwnPrefix)))
       overloads[name.name].push_back(*op);
   }
-  const auto lowerings = find_lowerings(overloads);
+  const auto lowerings = find_lowerings(overloads, false),
+             complex = find_lowerings(overloads, true);
   // Register each op, since many also have a composite kernel that would outrank a boxed fallback.
   for (const auto& [base, handles] : overloads) {
     for (const c10::OperatorHandle& handle : handles) {
@@ -141,6 +143,7 @@ void register_ops() {
       auto* op = new Op(handle);
       if (lowering != lowerings.end()) {
         op->lowering = lowering->second;
+        if (complex.contains(op->name)) op->complex_lowering = complex.at(op->name);
         lowered.push_back(op);
       }
       auto kernel = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(*op));

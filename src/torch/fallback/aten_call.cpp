@@ -41,6 +41,15 @@ c10::Stack on_host(std::span<const c10::IValue> arguments, std::span<const at::T
   return stack;
 }
 
+// Puts in the numbers whose values are not part of the signature.
+void set_numbers(c10::IValue& value, const ops::Arg& arg, const int64_t* scalars) {
+  if (arg.kind == ops::Arg::Kind::Number && arg.bits_index < 0) value = number_of(arg, scalars);
+  for (size_t i = 0; i < arg.items.size(); ++i) {
+    if (arg.items[i].kind == ops::Arg::Kind::Number && arg.items[i].bits_index < 0)
+      value.toList().set(i, number_of(arg.items[i], scalars));
+  }
+}
+
 // Seeding the CPU's generator would keep only 32 bits, and calls would soon draw the same numbers.
 at::Generator generator_for(int64_t key, int64_t counter) {
   at::Generator generator = at::detail::createCPUGenerator(0);
@@ -134,8 +143,9 @@ class AtenCall : public OpSignature {
     const PlainDispatch plain;
     const std::vector<at::Tensor> hosts = host_operands(*this, call);
     for (size_t i = 0; i < models_.size(); ++i) copy_flags(hosts[i], models_[i]);
-    const c10::Stack results =
-        call_on_host(op, on_host(arguments_, hosts), call.scalars + seed_scalar);
+    c10::Stack stack = on_host(arguments_, hosts);
+    for (size_t i = 0; i < stack.size(); ++i) set_numbers(stack[i], args[i], call.scalars);
+    const c10::Stack results = call_on_host(op, std::move(stack), call.scalars + seed_scalar);
     for (int i = 0; i < argument_operands; ++i) {
       TORCH_CHECK(
           hosts[i].sizes() == operands[i].sizes && hosts[i].storage().data() == call.buffers[i],

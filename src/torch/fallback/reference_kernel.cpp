@@ -1,7 +1,5 @@
 #include "torch/fallback/reference_kernel.h"
 
-#include <ATen/ops/scalar_tensor.h>
-
 #include <map>
 
 #include "torch/device/host_tensor.h"
@@ -32,17 +30,6 @@ const std::map<std::string, Substitute> kSubstitutes = {
     {"aten::_embedding_bag_forward_only", {1}},
 };
 
-c10::IValue number(const ops::Arg& arg, int64_t bits) {
-  c10::Scalar value = bits;
-  if (ir::is_float(arg.dtype)) value = std::bit_cast<double>(bits);
-  if (arg.dtype == ir::DType::Bool) value = bits != 0;
-  if (!arg.is_tensor) return value;
-  at::Tensor tensor =
-      at::scalar_tensor(value, static_cast<c10::ScalarType>(ops::to_scalar_type(arg.dtype)));
-  if (arg.weak) tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
-  return tensor;
-}
-
 // Undoes what `Invocation::describe` did to the arguments.
 struct Rebuilder {
   c10::IValue operator()(const ops::Arg& arg, c10::TypePtr type) const {
@@ -51,7 +38,7 @@ struct Rebuilder {
     switch (arg.kind) {
       case Kind::None: return optional ? c10::IValue() : c10::IValue(at::Tensor());
       case Kind::Tensor: return hosts[arg.index];
-      case Kind::Number: return number(arg, scalars[arg.index]);
+      case Kind::Number: return number_of(arg, scalars);
       case Kind::Integer: return signature.numbers[arg.index];
       case Kind::Flag: return arg.index != 0;
       case Kind::Text: return arg.text;
@@ -73,6 +60,7 @@ struct Rebuilder {
 }  // namespace
 
 void call_reference_kernel(const OpSignature& signature, const runtime::CallArguments& call) {
+  if (signature.has_complex) throw runtime::NoReference();  // the checker compares only reals
   const PlainDispatch plain;
   const Op& op = signature.op;
   const std::vector<at::Tensor> hosts = host_operands(signature, call);

@@ -4,11 +4,18 @@
 namespace tarry::ops {
 namespace {
 
+bool has_unit_alpha(const Args& a) { return a[2].bits_index >= 0 && a.equals(2, 1); }
+
+Results add(const Args& a) {
+  const DType common = common_dtype(a, 2, kAll);
+  const Value x = operand(a, 0, common), y = operand(a, 1, common);
+  return cast(has_unit_alpha(a) ? x + y : fma(y, operand(a, 2, common, kRoundedFactor), x), common);
+}
+
 Value subtract(const Args& a, int from, int what) {
   require(a.dtype(0) != DType::Bool && a.dtype(1) != DType::Bool);
   const DType common = common_dtype(a, 2, kNumbers);
-  if (a[2].bits_index >= 0 && a.equals(2, 1))
-    return cast(operand(a, from, common) - operand(a, what, common), common);
+  if (has_unit_alpha(a)) return cast(operand(a, from, common) - operand(a, what, common), common);
   return cast(fma(operand(a, what, common), -operand(a, 2, common, kRoundedFactor),
                   operand(a, from, common)),
               common);
@@ -107,11 +114,12 @@ Lowering logical(std::string names, Op op) {
       kElementwise};
 }
 
+constexpr Traits kWithAlpha = {.layout = Layout::Elementwise, .in_step = true, .has_alpha = true};
+
 const Table kTable = {
-    elementwise("add.Tensor add.Scalar", kAll | kRoundedFactor,
-                [](X x, X y, X alpha) { return fma(y, alpha, x); }),
-    {"sub.Tensor sub.Scalar", [](const Args& a) { return subtract(a, 0, 1); }, kElementwise},
-    {"rsub.Tensor rsub.Scalar", [](const Args& a) { return subtract(a, 1, 0); }, kElementwise},
+    {"add.Tensor add.Scalar", add, kWithAlpha},
+    {"sub.Tensor sub.Scalar", [](const Args& a) { return subtract(a, 0, 1); }, kWithAlpha},
+    {"rsub.Tensor rsub.Scalar", [](const Args& a) { return subtract(a, 1, 0); }, kWithAlpha},
     elementwise("mul.Tensor mul.Scalar", kAll | kExactScalar, [](X x, X y) { return x * y; }),
     elementwise("div.Tensor div.Scalar", kToFloat | kExactScalar, [](X x, X y) { return x / y; }),
     {"div.Tensor_mode", divide_with_mode, kElementwise},

@@ -1,11 +1,11 @@
-// Convolutions over one or two axes, plain and transposed, in float32 and the half types.
+// Convolutions over one to three axes, plain and transposed, in float32 and the half types.
 #include "ir/library/convolution.h"
 #include "torch/ops/reduction.h"
 
 namespace tarry::ops {
 namespace {
 
-// A plain convolution and its two gradients, on arrays that are [batch, channel, height, width].
+// A plain convolution and its two gradients, on arrays that are [batch, channel, axes...].
 // A transposed convolution is the same with input and output exchanged.
 class Convolution {
  public:
@@ -13,7 +13,7 @@ class Convolution {
   // output_padding and groups.
   Convolution(const Args& a, int input, int first)
       : transposed(a.flag(first + 3)), axes_(static_cast<int>(a.shape(input).size()) - 2) {
-    require(axes_ == 1 || axes_ == 2, "the convolution is neither 1-D nor 2-D");
+    require(axes_ >= 1 && axes_ <= 3);
     require(a.shape(input + 1).size() == a.shape(input).size());
     a.require_dtype(input, math_type(a.dtype(input)) == DType::F32);
     a.require_dtype(input + 1, a.dtype(input + 1) == a.dtype(input));
@@ -22,13 +22,15 @@ class Convolution {
     const Int groups = a.integer(first + 5);
     require(numel(x) != 0 && numel(w) != 0, "the input or the weight is empty");
     require(groups > 0 && w[0] % groups == 0 && x[1] == (transposed ? w[0] : w[1] * groups));
-    const bool depthwise = groups != 1 && w[0] == groups && w[1] == 1;
+    // With several filters for each channel, the channels are repeated, so that each has one.
+    depthwise_ = groups != 1 && w[1] == 1 && w[0] <= kMostRepeats * groups;
+    if (depthwise_) repeats_ = w[0] / groups;
     const auto pair = [&](int i, Int idle) { return planar(a.integers(i, axes_), 0, idle); };
     const Shape stride = pair(first, 1), padding = pair(first + 1, 0),
                 dilation = pair(first + 2, 1), extra = pair(first + 4, 0);
-    attrs_ = {stride, padding, dilation, groups, depthwise};
+    attrs_ = {stride, padding, dilation, groups * repeats_};
     Shape y = {x[0], transposed ? w[1] * groups : w[0]};
-    for (int i : {0, 1}) {
+    for (int i = 0; i < std::ssize(stride); ++i) {
       require(stride[i] > 0 && padding[i] >= 0 && dilation[i] > 0 && extra[i] >= 0);
       a.require(first + 4, extra[i] == 0 || extra[i] < stride[i], "is not less than the stride");
       const Int reach = attrs_.reach(i, w[2 + i]);
@@ -41,12 +43,16 @@ class Convolution {
     output_shape = transposed ? x : y;
   }
 
-  Value forward(X input, X weight) const { return images(kConv, input, weight, attrs_); }
+  Value forward(X input, X weight) const { return images(kConv, repeated(input), weight, attrs_); }
   Value input_gradient(X grad, X weight) const {
-    return images(kConvInputGrad, grad, weight, of_gradient(input_shape));
+    const Value all = images(kConvInputGrad, grad, weight, of_gradient(input_shape));
+    if (repeats_ == 1) return all;
+    Shape shape = input_shape;
+    shape.insert(shape.begin() + 2, repeats_);
+    return squeeze(sum(reshape(all, shape), {2}), 2);
   }
   Value weight_gradient(X grad, X input) const {
-    return library_op(kConvWeightGrad, {channels_last(grad), channels_last(input)},
+    return library_op(kConvWeightGrad, {channels_last(grad), channels_last(repeated(input))},
                       of_gradient(weight_shape))[0];
   }
 
@@ -62,19 +68,33 @@ class Convolution {
     return shape;
   }
 
-  Value channels_last(X x) const { return move_axis(attrs_.depthwise ? widen(x) : x, 1, 3); }
+  Value channels_last(X x) const { return move_axis(depthwise_ ? widen(x) : x, 1, x.rank() - 1); }
+
+  Value repeated(X x) const {
+    if (repeats_ == 1) return x;
+    const int last = x.rank() - 1;
+    const Value pixels = move_axis(x, 1, last);
+    Shape wide = pixels.shape(), flat = wide;
+    wide.push_back(repeats_);
+    flat.back() *= repeats_;
+    return move_axis(reshape(expand(unsqueeze(pixels, last + 1), wide), flat), last, 1);
+  }
 
   ConvAttrs of_gradient(const Shape& shape) const {
     ConvAttrs attrs = attrs_;
-    attrs.result_size = {shape[2], shape[3]};
+    attrs.result_size = {shape.begin() + 2, shape.end()};
     return attrs;
   }
 
   Value images(Op op, X x, X weight, const ConvAttrs& attrs) const {
-    return move_axis(library_op(op, {channels_last(x), weight}, attrs)[0], 3, 1);
+    return move_axis(library_op(op, {channels_last(x), weight}, attrs)[0], x.rank() - 1, 1);
   }
 
+  static constexpr int64_t kMostRepeats = 8;
+
   int axes_;
+  bool depthwise_;
+  Int repeats_ = 1;
   ConvAttrs attrs_;
 };
 
@@ -84,7 +104,7 @@ Results convolution(const Args& a) {
   Value y = c.transposed ? c.input_gradient(x, weight) : c.forward(x, weight);
   if (a.has(2)) {
     require(a.shape(2) == Shape{y.size(1)});
-    y = y + along(widen(a.floats(2, x.dtype)), 1, 4);
+    y = y + along(widen(a.floats(2, x.dtype)), 1, y.rank());
   }
   return c.as_given(y, x.dtype);
 }
@@ -98,7 +118,8 @@ Results convolution_backward(const Args& a) {
   require(grad.shape() == (c.transposed ? c.input_shape : c.output_shape));
   const Args wanted = a.list(10);
   Results results(3);
-  if (wanted.flag(2)) results[2] = drop_axes(cast(sum(widen(grad), {0, 2, 3}), dtype), {0, 2, 3});
+  const Axes pixels = axes_except(1, grad.rank());
+  if (wanted.flag(2)) results[2] = drop_axes(cast(sum(widen(grad), pixels), dtype), pixels);
   if (wanted.flag(1))
     results[1] =
         c.as_given(c.transposed ? c.weight_gradient(x, grad) : c.weight_gradient(grad, x), dtype);

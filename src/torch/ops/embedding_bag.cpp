@@ -1,4 +1,5 @@
 // Sums, means and maxima of runs of a table's rows.
+#include "ir/library/bag_sum.h"
 #include "ir/library/scan.h"
 #include "torch/ops/indexing.h"
 
@@ -23,6 +24,11 @@ Value bag_numbers(X offsets, Int count) {
   return scan(Combine::Sum, slice(begun, 0, 0, count), 0) - 1;
 }
 
+Value lengths_of(X starts, X end) {
+  const Value next = iota(starts.shape(), 0, 1);
+  return where(next < size_value(starts.size(0)), gather(starts, {next}), end) - starts;
+}
+
 Results embedding_bag(const Args& a) {
   const Value table = a.floats(0);
   const int64_t mode = a.integer(4).fixed();
@@ -43,9 +49,12 @@ Results embedding_bag(const Args& a) {
       unsqueeze(in_range(a.indices(1), table.size(0),
                          out_of_bounds(CheckInfo::Error::Runtime, 0, "embedding_bag")),
                 1);
-  const Value bags = bag_numbers(slice(offsets, 0, 0, bag_count), count),
+  const Value starts = slice(offsets, 0, 0, bag_count), bags = bag_numbers(starts, count),
               counted = ids != size_value(a.integer(8));
-  const Value sizes = per_bag(Combine::Sum, cast(counted, DType::I64), bags, bag_count);
+  const bool counts_all = a.integer(8) < 0;
+  const Value sizes = counts_all
+                          ? unsqueeze(lengths_of(starts, end), 1)
+                          : per_bag(Combine::Sum, cast(counted, DType::I64), bags, bag_count);
   Value rows = widen(gather(table, {ids})), result, chosen = squeeze(sizes, 1);
   if (a.has(6)) rows = rows * unsqueeze(widen(a.floats(6, table.dtype)), 1);
   if (mode == kMax) {
@@ -58,7 +67,14 @@ Results embedding_bag(const Args& a) {
                         : where(sizes > 0, gather(squeeze(ids, 1), {first}), 0);
     result = where(sizes > 0, result, 0);
   } else {
-    result = per_bag(Combine::Sum, where(counted, rows, 0), bags, bag_count);
+    if (counts_all && table.dtype == DType::F32 && count != 0 && numel(table.shape()) != 0 &&
+        is_supported(kBagSum)) {
+      std::vector<Value> inputs = {table, squeeze(ids, 1), starts};
+      if (a.has(6)) inputs.push_back(a.tensor(6));
+      result = library_op(kBagSum, std::move(inputs))[0];
+    } else {
+      result = per_bag(Combine::Sum, where(counted, rows, 0), bags, bag_count);
+    }
     if (mode == kMean)
       result = widen(cast(result, table.dtype)) / cast(maximum(sizes, 1), result.dtype);
   }

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include "runtime/exec/device.h"
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {
@@ -60,6 +61,18 @@ int to_scalar_type(DType dtype) {
   return static_cast<int>(kScalarTypes.at(static_cast<int>(dtype)));
 }
 
+Place as_pairs(Place place, DType part) {
+  ir::Window& window = place.window;
+  for (Int& stride : window.strides) stride *= 2;
+  window.offset *= 2;
+  window.sizes.push_back(2);
+  window.strides.push_back(1);
+  place.dtype = part;
+  return place;
+}
+
+bool is_supported(Op op) { return runtime::devices()[0]->supports(op); }
+
 DType promote(DType a, DType b) {
   require(a != DType::Opaque && b != DType::Opaque,
           "an operand has a dtype that only ATen calls handle");
@@ -93,6 +106,14 @@ Value Args::floats(int i, DType dtype) const {
 Value Args::indices(int i) const {
   require_dtype(i, args_[i].dtype == DType::I64 || args_[i].dtype == DType::I32);
   return cast(tensor(i), DType::I64);
+}
+
+Value Args::pairs(int i) const {
+  return read(as_pairs(context_.places[args_[i].index], args_[i].part));
+}
+
+Value Args::part(int i, int which) const {
+  return param(context_.first_scalar + args_[i].index + which, DType::F64);
 }
 
 const Shape& Args::shape(int i) const {

@@ -31,7 +31,11 @@ struct Arg {
   int64_t bits = 0;        // of one of the values that share the signature; see `range_class`
   std::string text = {};
   std::vector<Arg> items = {};
+  // A complex argument's dtype is Opaque, and this is that of its parts. A Number has two scalars.
+  DType part = DType::Opaque;
+  bool conjugate = false;
 
+  bool is_complex() const { return part != DType::Opaque; }
   double sample() const {
     return is_float(dtype) ? std::bit_cast<double>(bits) : static_cast<double>(bits);
   }
@@ -82,7 +86,11 @@ class Args {
   }
   // Declines unless it is an int64 or int32 tensor; gives int64.
   Value indices(int i) const;
-  // These two do not read the tensor.
+  // A complex tensor as it is stored, with a last axis for its parts, and one part of a Number.
+  Value pairs(int i) const;
+  Value part(int i, int which) const;
+  // These three do not read the tensor.
+  const Place& place(int i) const { return context_.places[args_[i].index]; }
   const Shape& shape(int i) const;
   DType dtype(int i) const;
   // A Number, converted. Declines where eager reports an overflow.
@@ -131,6 +139,10 @@ inline Value read(const Place& place) { return Builder::current().read(place); }
 inline void write(const Place& place, const Value& value) {
   Builder::current().write(place, value);
 }
+// The same complex elements, as reals with a last axis for the parts.
+Place as_pairs(Place place, DType part);
+// Whether the device can run a library op, for a lowering that can do without it.
+bool is_supported(Op op);
 DType promote(DType a, DType b);
 // From the numbering of c10::ScalarType, and back.
 DType from_scalar_type(int64_t code);
@@ -141,7 +153,15 @@ struct Results : std::vector<Value> {
   using std::vector<Value>::vector;
   Results(Value only)
       : std::vector<Value>{std::move(only)} {}  // NOLINT(google-explicit-constructor)
+
+  bool complex = false;  // they are pairs, as in `Args::pairs`
 };
+
+inline Results complex_result(const Value& pairs) {
+  Results results = pairs;
+  results.complex = true;
+  return results;
+}
 
 // The strides that eager gives to new results.
 enum class Layout : uint8_t {
@@ -158,6 +178,10 @@ struct Traits {
   bool watches_scalars = false;
   // It reads an element only to compute that same element, so an argument may be its own `out`.
   bool in_step = false;
+  // Its third argument is watched if it is the integer 1, so that a plain sum is one in the graph.
+  bool has_alpha = false;
+  // It takes over from the op's other lowering, and has its traits, if an argument is complex.
+  bool complex = false;
 };
 
 constexpr Traits kElementwise = {.layout = Layout::Elementwise, .in_step = true};

@@ -1,4 +1,4 @@
-// Products of matrices and vectors, in all types but float64, which is left to BLAS.
+// Products of matrices and vectors.
 #include "ir/library/matmul.h"
 #include "torch/ops/reduction.h"
 
@@ -16,7 +16,6 @@ Value batched_product(X left, X right) {
 Value product(const Args& a, int first, int left_rank, int right_rank) {
   const Value left = a.tensor(first), right = a.tensor(first + 1);
   require(left.rank() == left_rank && right.rank() == right_rank && left.dtype == right.dtype);
-  a.require_dtype(first, left.dtype != DType::F64);
   if (left_rank == 3) return batched_product(left, right);
   if (right_rank == 2) return squeeze(batched_product(unsqueeze(left, 0), unsqueeze(right, 0)), 0);
   // This becomes a row times the transposed matrix, because GEMM has a fast path for one row.

@@ -250,7 +250,33 @@ Results batch_norm_backward(const Args& a) {
   return results;
 }
 
+// The axes that a weight's norm is taken over. `g` and `dim` are the positions of those arguments.
+Axes weight_norm_axes(const Args& a, X v, int g, int dim) {
+  a.require_dtype(0, !is_half(v.dtype));
+  const int64_t kept = a.integer(dim).fixed();
+  require(v.rank() > 0 && numel(v.shape()) != 0 && (kept == 0 || kept == v.rank() - 1));
+  Shape shape(v.rank(), 1);
+  shape[kept] = v.size(static_cast<int>(kept));
+  a.require(g, a.shape(g) == shape, "does not have the shape of the norms");
+  return axes_except(static_cast<int>(kept), v.rank());
+}
+
+Results weight_norm(const Args& a) {
+  const Value v = a.floats(0), norm = sqrt(sum(v * v, weight_norm_axes(a, v, 1, 2)));
+  return {v * (a.floats(1, v.dtype) / norm), norm};
+}
+
+Results weight_norm_backward(const Args& a) {
+  const Value grad = a.floats(0), v = a.floats(1, grad.dtype), norm = a.floats(3, grad.dtype);
+  require(grad.shape() == v.shape() && norm.shape() == a.shape(2));
+  const Value of_g = sum(grad * v, weight_norm_axes(a, v, 2, 4)) / norm,
+              scale = a.floats(2, v.dtype) / norm;
+  return {scale * grad - scale * of_g / norm * v, of_g};
+}
+
 const Table kTable = {
+    {"_weight_norm_interface", weight_norm},
+    {"_weight_norm_interface_backward", weight_norm_backward},
     {"native_layer_norm", layer_norm},
     {"native_layer_norm_backward", layer_norm_backward},
     {"native_group_norm", group_norm, kMemoryFormat},

@@ -1,4 +1,5 @@
-// Pooling, as one gather for each tap of the window. That suits any layout of the channels.
+// Pooling, as one slice or gather for each tap of the window. That suits any layout of the
+// channels.
 #include "support/words.h"
 #include "torch/ops/indexing.h"
 
@@ -49,6 +50,7 @@ Shape pooled_shape(Shape shape, const std::vector<Slide>& slides) {
 struct Tap {
   std::vector<Value> positions;
   Value inside;
+  Words choices = {};  // the tap's number along each axis
 
   // The pooled axes of `x` are picked from; the others line up with the result's.
   Value of(X x) const {
@@ -68,15 +70,29 @@ void for_each_tap(const Words& counts,
   if (i == std::ssize(counts)) return visit(so_far);
   for (int64_t choice = 0; choice < counts[i]; ++choice) {
     const auto [at, inside] = position(i, choice);
-    Tap tap = {so_far.positions, i == 0 ? inside : so_far.inside & inside};
+    Tap tap = {so_far.positions, i == 0 ? inside : so_far.inside & inside, so_far.choices};
+    tap.choices.push_back(choice);
     tap.positions.push_back(at);
     for_each_tap(counts, position, visit, tap);
   }
 }
 
-// The input positions that each output reads.
-void for_each_input(const Shape& output, const std::vector<Slide>& slides,
-                    const std::function<void(const Tap&)>& visit) {
+// The elements that the tap reads in an array with this window, wherever it lies within that.
+Value shifted(Value x, const std::vector<Slide>& slides, const Tap& tap) {
+  for (size_t i = 0; i < slides.size(); ++i) {
+    const Slide& s = slides[i];
+    x = slice(x, s.axis, tap.choices[i] * s.dilation - s.padding, s.output, s.stride);
+  }
+  return x;
+}
+
+// Visits each tap with the elements of `x` that it reads.
+void for_each_input(X x, const std::vector<Slide>& slides,
+                    const std::function<void(const Tap&, X elements)>& visit) {
+  const Shape output = pooled_shape(x.shape(), slides);
+  const bool stays_inside = std::ranges::all_of(slides, [](const Slide& s) {
+    return s.padding == 0 && (s.output - 1) * s.stride + (s.taps - 1) * s.dilation < s.input;
+  });
   Words counts;
   for (const Slide& s : slides) counts.push_back(s.taps);
   require(numel({counts.begin(), counts.end()}) <= kMostTaps, "the window has more than 64 taps");
@@ -85,9 +101,10 @@ void for_each_input(const Shape& output, const std::vector<Slide>& slides,
       [&](int i, int64_t tap) {
         const Slide& s = slides[i];
         const Value at = iota(output, s.axis, tap * s.dilation - s.padding, s.stride);
-        return std::pair(at, (at >= 0) & (at < size_value(s.input)));
+        return std::pair(
+            at, stays_inside ? constant(1, DType::Bool) : (at >= 0) & (at < size_value(s.input)));
       },
-      visit);
+      [&](const Tap& tap) { visit(tap, stays_inside ? shifted(x, slides, tap) : tap.of(x)); });
 }
 
 // The outputs whose windows span each input position, in the order in which eager adds them up.
@@ -118,11 +135,11 @@ Results max_pool(const Args& a) {
   const std::vector<Slide> slides = slides_of(a, x.shape(), kAxes, 1, 4, a.flag(5));
   const Shape shape = pooled_shape(x.shape(), slides);
   Value best = identity_of(Combine::Max, x.dtype), where_best = integer_constant(-1);
-  for_each_input(shape, slides, [&](const Tap& tap) {
-    Value position = tap.positions[0];
-    for (int i = 1; i < kAxes; ++i)
-      position = position * size_value(slides[i].input) + tap.positions[i];
-    const Value candidate = tap.of(x), wins = tap.inside & ((candidate > best) | isnan(candidate));
+  const Value numbers =
+      expand(element_numbers({x.shape().end() - kAxes, x.shape().end()}), x.shape());
+  for_each_input(x, slides, [&](const Tap& tap, X candidate) {
+    const Value position = shifted(numbers, slides, tap),
+                wins = tap.inside & ((candidate > best) | isnan(candidate));
     best = where(wins, candidate, best);
     where_best = where(wins | (tap.inside & (where_best < 0)), position, where_best);
   });
@@ -174,8 +191,9 @@ Value window_sums(X x, const Shape& output, const std::vector<Slide>& slides) {
   for (const Slide& s : slides) taps *= s.taps;
   if (taps <= kMostTaps) {
     Value total = constant(0, math_type(x.dtype));
-    for_each_input(output, slides,
-                   [&](const Tap& tap) { total = total + where(tap.inside, widen(tap.of(x)), 0); });
+    for_each_input(x, slides, [&](const Tap& tap, X elements) {
+      total = total + where(tap.inside, widen(elements), 0);
+    });
     return total;
   }
   Value total = unsqueeze(x, 0);

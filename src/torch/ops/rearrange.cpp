@@ -77,11 +77,23 @@ Results sort_along(const Args& a) {
   return {values, indices};
 }
 
+Results top_k(const Args& a) {
+  const Value x = a.tensor(0);
+  a.require_dtype(0, x.dtype != DType::Bool);
+  a.require(0, x.rank() > 0 && numel(x.shape()) != 0, "is a scalar, or empty");
+  const int axis = a.axis(2, x.rank()), last = x.rank() - 1;
+  a.require(1, a.integer(1) > 0 && a.integer(1) <= x.size(axis), "is 0, or out of range");
+  const auto results =
+      library_op(kTopK, {move_axis(x, axis, last)}, TopKAttrs{a.integer(1), a.flag(3), a.flag(4)});
+  return {move_axis(results[0], last, axis), move_axis(results[1], last, axis)};
+}
+
 const Table kTable = {
     {"cat", cat, {.layout = Layout::SharedFormat}},
     {"flip", flip, {.layout = Layout::Elementwise}},
     {"roll", roll, kMemoryFormat},
     {"sort.stable", sort_along, {.layout = Layout::Elementwise}},
+    {"topk", top_k},
     {"triu", triangle<true>},
     {"tril", triangle<false>},
 };

@@ -147,18 +147,6 @@ Results pair_distances(const Args& a) {
                    gather(x, {last - (back - row * (row + 1) / 2)}));
 }
 
-// Compares all pairs, so a long list is left to the kernel, which sorts.
-Results is_in(const Args& a) {
-  constexpr int64_t kLongestList = 64;
-  const Int count = numel(a.shape(1));
-  require(a.dtype(0) != DType::Bool && a.dtype(1) != DType::Bool);
-  a.require(1, count <= kLongestList, "has more than 64 elements");
-  a.require(1, a.dtype(0) == a.dtype(1), "differs in dtype from the elements");
-  const Value x = unsqueeze(a.tensor(0), 0);
-  const Value found = squeeze(amax(x == along(a.tensor(1), 0, x.rank()), {0}), 0);
-  return a.flag(3) ? ~found : found;
-}
-
 template <Combine kCombine, bool kInPlace = false>
 Results running(const Args& a) {
   const DType dtype = kInPlace ? a.dtype_or(2, a.dtype(0)) : sum_dtype(a, 2);
@@ -190,7 +178,6 @@ const Table kTable = {
     {"linalg_vector_norm", vector_norm, kWatching},
     {"_cdist_forward", cross_distances, kWatching},
     {"_pdist_forward", pair_distances, kWatching},
-    {"isin.Tensor_Tensor", is_in},
     {"cumsum", running<Combine::Sum>},
     {"cumsum_", running<Combine::Sum, true>},
     {"cumprod", running<Combine::Product>},

@@ -33,9 +33,17 @@ struct Line {
 using Taps = std::vector<Tap>;
 using Method = Taps (*)(const Line&);
 
+// The last axis is picked from element by element, and the others row by row. So its turn comes
+// while the array is smallest.
+Axes order_of_axes(int axes, const Shape& from, const Shape& to) {
+  Axes order = all_axes(axes);
+  if (axes > 1 && to.back() > from.back()) std::ranges::reverse(order);
+  return order;
+}
+
 Value resample(const Args& a, int axes, const Shape& shape, Method method) {
   Value x = unsqueeze(a.tensor(0), 0);
-  for (int i = axes - 1; i >= 0; --i) {
+  for (int i : order_of_axes(axes, a.shape(0), shape)) {
     const int rank = static_cast<int>(shape.size()), axis = rank - axes + i;
     Value total;
     for (const Tap& tap :
@@ -53,12 +61,14 @@ Value gradient(const Args& a, int shift, int axes, const Shape& input, Method me
   a.require_dtype(0, !is_half(a.dtype(0)));
   require(a.shape(0).size() == input.size());
   Value grad = unsqueeze(a.floats(0), 0);
-  for (int i = 0; i < axes; ++i) {
+  const Axes layout = stride_order(unsqueeze(a.place(0), 0).window);
+  for (int i : order_of_axes(axes, a.shape(0), input)) {
     const int rank = static_cast<int>(input.size()), axis = rank - axes + i + 1;
     Shape shape = grad.shape();
     const Line line{a, shift, i, axes, rank, input[axis - 1], shape[axis], grad.dtype};
     shape[axis] = line.input;
-    const Place total = scratch(shape, grad.dtype);
+    Place total = scratch(shape, grad.dtype);
+    total.window = laid_out(shape, layout);
     write(total, constant(0, grad.dtype));
     for (const Tap& tap : method(line)) {
       const Shape terms = broadcast_shapes(grad.shape(), tap.position.shape());
@@ -168,6 +178,18 @@ Taps linear(const Line& l) {
   return {{index, 1 - (at - below)}, {index + 1, at - below}};
 }
 
+// Keys's cubic convolution.
+Taps cubic(const Line& l) {
+  constexpr double kA = -0.75;
+  const Value at = source(l), below = floor(at), index = cast(below, DType::I64), t = at - below;
+  const auto inner = [](X x) { return ((kA + 2) * x - (kA + 3)) * x * x + 1; };
+  const auto outer = [](X x) { return ((kA * x - 5 * kA) * x + 8 * kA) * x - 4 * kA; };
+  return {{index - 1, outer(t + 1)},
+          {index, inner(t)},
+          {index + 1, inner(1 - t)},
+          {index + 2, outer(1 - t + 1)}};
+}
+
 template <int kAxes, Method kMethod>
 Results upsample(const Args& a) {
   require(std::ssize(a.shape(0)) == kAxes + 2 && std::ssize(a[1].items) == kAxes &&
@@ -210,6 +232,8 @@ const Table kTable = {
     {"upsample_linear1d", upsample<1, linear>, kScaled},
     {"upsample_bilinear2d", upsample<2, linear>, kScaled},
     {"upsample_trilinear3d", upsample<3, linear>, kScaled},
+    {"upsample_bicubic2d", upsample<2, cubic>, kScaled},
+    {"upsample_bicubic2d_backward", upsample_backward<2, cubic>, kScaled},
     {"upsample_linear1d_backward", upsample_backward<1, linear>, kScaled},
     {"upsample_bilinear2d_backward", upsample_backward<2, linear>, kScaled},
     {"upsample_trilinear3d_backward", upsample_backward<3, linear>, kScaled},

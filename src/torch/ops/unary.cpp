@@ -46,7 +46,7 @@ const Table kTable = {
     elementwise("sqrt", kToFloat, apply<Op::Sqrt>),
     elementwise("rsqrt", kToFloat, rsqrt),
     elementwise("exp", kToFloat, apply<Op::Exp>),
-    elementwise("exp2", kToFloat, [](X x) { return pow(2, x); }),
+    elementwise("exp2", kToFloat, apply<Op::Exp2>),
     elementwise("expm1", kToFloat, apply<Op::Expm1>),
     elementwise("log", kToFloat, apply<Op::Log>),
     elementwise("log1p", kToFloat, apply<Op::Log1p>),

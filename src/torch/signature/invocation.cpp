@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/util/accumulate.h>
 
@@ -21,10 +22,15 @@ int64_t head(Kind kind, int64_t count = 0, c10::ScalarType dtype = {}, int64_t f
 
 constexpr int kKeyHeader = 2;
 
-// This one value is watched, so that a plain subtraction is one in the graph, for passes to match.
-bool is_default_alpha(const Op& op, Arguments arguments, size_t i) {
-  return i == 2 && arguments[i].isInt() && arguments[i].toInt() == 1 &&
-         op.name.starts_with("aten::sub");
+bool is_unit_alpha(const Op& op, Arguments arguments, size_t i) {
+  return i == 2 && op.lowering != nullptr && op.lowering->traits.has_alpha &&
+         arguments[i].isInt() && arguments[i].toInt() == 1;
+}
+
+// The dtype of the parts, for the complex types that lowerings take.
+ir::DType part_of(c10::ScalarType dtype) {
+  if (dtype == c10::ScalarType::ComplexFloat) return ir::DType::F32;
+  return dtype == c10::ScalarType::ComplexDouble ? ir::DType::F64 : ir::DType::Opaque;
 }
 
 }  // namespace
@@ -48,11 +54,11 @@ void Invocation::describe(const Op& op, Arguments arguments, bool exact) {
   // In the deterministic mode some kernels refuse to run, and must do so at the call.
   const at::Context& context = at::globalContext();
   const bool strict =
-      exact && context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
+      context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
   key.push_back(
       head(Kind::None, strict ? 1 : 0, c10::get_default_dtype_as_scalartype(), exact ? kExact : 0));
   for (size_t i = 0; i < arguments.size(); ++i)
-    add(arguments[i], op.parameters[i].scalar, exact || is_default_alpha(op, arguments, i));
+    add(arguments[i], op.parameters[i].scalar, exact || is_unit_alpha(op, arguments, i));
 }
 
 void Invocation::add(const c10::IValue& value, bool scalar, bool exact) {
@@ -102,9 +108,28 @@ void Invocation::add_number(const c10::Scalar& number, c10::ScalarType dtype, in
                        : number.isUnsigned()    ? static_cast<int64_t>(number.toUInt64())
                                                 : number.toLong();
   scalars.push_back(bits);
+  if (part_of(dtype) != ir::DType::Opaque) scalars.push_back(std::bit_cast<int64_t>(value.imag()));
+  // Other real types cannot be made again from their bits, and no range class covers a complex
+  // Scalar.
+  const bool is_plain = dtype <= c10::ScalarType::Double || dtype == c10::ScalarType::Bool ||
+                        dtype == c10::ScalarType::BFloat16;
+  exact = exact || (!is_plain && (part_of(dtype) == ir::DType::Opaque || (flags & kIsTensor) == 0));
   key.push_back(
       head(Kind::Number, ops::range_class(value.real()), dtype, flags | (exact ? kExact : 0)));
   if (exact) key.insert(key.end(), {bits, std::bit_cast<int64_t>(value.imag())});
+}
+
+c10::IValue number_of(const ops::Arg& arg, const int64_t* scalars) {
+  const auto real = [&](int i) { return std::bit_cast<double>(scalars[arg.index + i]); };
+  c10::Scalar value = scalars[arg.index];
+  if (ir::is_float(arg.dtype)) value = real(0);
+  if (arg.dtype == ir::DType::Bool) value = scalars[arg.index] != 0;
+  if (arg.is_complex()) value = c10::complex<double>(real(0), real(1));
+  if (!arg.is_tensor) return value;
+  at::Tensor tensor = at::scalar_tensor(
+      value, scalar_type_of(arg.is_complex() ? arg.part : arg.dtype, arg.is_complex()));
+  if (arg.weak) tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return tensor;
 }
 
 OpSignature::OpSignature(const Op& op, const Invocation& invocation) : op(op) {
@@ -112,6 +137,7 @@ OpSignature::OpSignature(const Op& op, const Invocation& invocation) : op(op) {
   id = next_id++;
   name = op.name;
   structure.assign(invocation.key.begin(), invocation.key.begin() + kKeyHeader);
+  structure.back() &= 0xffffff;  // programs are the same in the deterministic mode
   const int64_t* word = invocation.key.data() + kKeyHeader;
   for (const Op::Parameter& parameter : op.parameters)
     args.push_back(parse(word, parameter, invocation.scalars));
@@ -125,19 +151,24 @@ ops::Arg OpSignature::parse(const int64_t*& word, const Op::Parameter& parameter
   ops::Arg arg{.kind = static_cast<Kind>(first & 0xff), .promotes = parameter.promotes};
   // A number's range decides whether the op is lowered, but not what it is lowered to.
   structure.push_back(arg.kind == Kind::Number ? first & 0xffffff : first);
-  if (arg.kind == Kind::Tensor || arg.kind == Kind::Number)
+  if (arg.kind == Kind::Tensor || arg.kind == Kind::Number) {
     arg.dtype = ops::from_scalar_type(static_cast<int>(dtype));
+    arg.part = part_of(dtype);
+    has_complex = has_complex || arg.is_complex();
+  }
   switch (arg.kind) {
     case Kind::Tensor:
       arg.index = static_cast<int>(operands.size());
       operands.push_back({arg.dtype, Words(word, word + count),
                           Words(word + count, word + 2 * count), parameter.written});
       dtypes.push_back(dtype);
-      has_flags = has_flags || flags != 0;
+      arg.conjugate = flags == kConjugate && arg.is_complex() && !parameter.written;
+      has_flags = has_flags || (flags != 0 && !arg.conjugate);
       word += 2 * count;
       break;
     case Kind::Number:
-      arg.index = seed_scalar++;
+      arg.index = seed_scalar;
+      seed_scalar += arg.is_complex() ? 2 : 1;
       arg.is_tensor = (flags & kIsTensor) != 0;
       arg.weak = (flags & kWeak) != 0;
       arg.bits = scalars[arg.index];

@@ -44,6 +44,15 @@ struct Invocation {
   void add_number(const c10::Scalar& number, c10::ScalarType dtype, int64_t flags, bool exact);
 };
 
+// With `complex`, the dtype is that of the parts.
+inline c10::ScalarType scalar_type_of(ir::DType dtype, bool complex) {
+  const auto real = static_cast<c10::ScalarType>(ops::to_scalar_type(dtype));
+  return complex ? c10::toComplexType(real) : real;
+}
+
+// Makes a Number again, from the scalars of a record.
+c10::IValue number_of(const ops::Arg& arg, const int64_t* scalars);
+
 // The base of `LoweredOp` and `AtenCall`.
 struct OpSignature : runtime::Signature {
   // The arguments and their operands. The operands of new results are added after those.
@@ -63,7 +72,8 @@ struct OpSignature : runtime::Signature {
   std::vector<c10::ScalarType> dtypes;  // of each operand
   Words extents;
   int argument_operands = 0, seed_scalar = 0;
-  bool has_flags = false;    // some operand is a conjugate or negative view
+  bool has_complex = false;  // among the arguments
+  bool has_flags = false;    // some operand is a negative view, or a conjugate one that is written
   std::vector<int> resized;  // empty `out` tensors that must first take their operand's sizes
   std::vector<Return> returns;
 

@@ -45,6 +45,7 @@ Op::Op(const c10::OperatorHandle& handle)
         {holds(argument.type(), c10::TypeKind::NumberType),
          tensor || operands.contains(argument.name()), written,
          argument.type()->str() == "Tensor?[]" || kTakesHostTensors.contains(schema.name())});
+    sized_by_scalars = sized_by_scalars && (!tensor || argument.is_out());
     inputs += argument.is_out() ? 0 : 1;
     writes = writes || written;
   }

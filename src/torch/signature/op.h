@@ -26,7 +26,9 @@ struct Op {
   bool seeded = false, writes = false, copies = false;
   // Whether its result shapes follow from its argument shapes, so that it can run lazily.
   bool deferrable = true;
-  const ops::Lowering* lowering = nullptr;
+  // Whether the values of its scalars decide the sizes of its result, as in `range`.
+  bool sized_by_scalars = true;
+  const ops::Lowering *lowering = nullptr, *complex_lowering = nullptr;
   std::atomic<int64_t>& aten_calls;
   mutable std::atomic<int64_t> lowered_records = 0;
 };

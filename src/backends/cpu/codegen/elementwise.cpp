@@ -119,13 +119,7 @@ Reg emit_elementwise(Op op, DType dtype, const std::vector<Reg>& args) {
 }
 
 Reg emit_combine(ir::Combine combine, const Reg& a, const Reg& b) {
-  switch (combine) {
-    case ir::Combine::Assign: return b;
-    case ir::Combine::Sum: return emit_elementwise(Op::Add, a.dtype, {a, b});
-    case ir::Combine::Product: return emit_elementwise(Op::Mul, a.dtype, {a, b});
-    default:
-      return emit_elementwise(combine == ir::Combine::Min ? Op::Min : Op::Max, a.dtype, {a, b});
-  }
+  return combine == ir::Combine::Assign ? b : emit_elementwise(op_of(combine), a.dtype, {a, b});
 }
 
 Reg emit_cast(const Reg& x, DType dtype) {

@@ -8,7 +8,7 @@
 
 #include "backends/cpu/codegen/kernel.h"
 #include "backends/cpu/codegen/math.h"
-#include "backends/cpu/machine/isa.h"
+#include "backends/cpu/codegen/memory.h"
 
 namespace tarry::cpu {
 namespace {
@@ -58,12 +58,6 @@ class Emitter {
   struct Operand {
     std::string base, row;
     Reg row_stride, column_stride;
-  };
-  // Either evenly spaced elements from `pointer` on, or a vector of pointers.
-  struct Address {
-    std::string pointer;
-    bool scattered = false;
-    int spacing = 1;
   };
 
   static size_t first_index(const Instruction& inst) {
@@ -140,9 +134,6 @@ class Emitter {
     }
   }
 
-  std::string offset(const std::string& pointer, const Reg& bytes) {
-    return out_.assign("getelementptr i8, ptr " + pointer + ", " + bytes.typed());
-  }
   std::string element(const std::string& pointer, DType dtype) {
     return out_.assign("getelementptr " + register_type(stored_type(dtype), 1) + ", ptr " +
                        pointer + ", " + column_.typed());
@@ -152,11 +143,11 @@ class Emitter {
   std::vector<Reg> loop(const Reg& begin, const Reg& end, int step, std::vector<Reg> values,
                         const std::function<void(const Reg&, std::vector<Reg>&)>& body) {
     const std::string before = out_.block(), head = out_.fresh_name(), after = out_.fresh_name();
-    const auto branch = [&](const Reg& counter) {
+    const auto repeat_while_less = [&](const Reg& counter) {
       out_.line("br " + compare("slt", counter, end).typed() + ", label " + head + ", label " +
                 after);
     };
-    branch(begin);
+    repeat_while_less(begin);
     out_.start_block(head);
     const size_t phis = out_.position();
     values.push_back(begin);
@@ -165,7 +156,7 @@ class Emitter {
     std::vector<Reg> next = current;
     body(current.back(), next);
     next.back() = current.back() + out_.integer(step);
-    branch(next.back());
+    repeat_while_less(next.back());
     const std::string latch = out_.block();
     out_.start_block(after);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -179,8 +170,7 @@ class Emitter {
   }
 
   void emit_scalars(Level level, int stage) {
-    width_ = 1;
-    mask_ = {};
+    active_ = {&out_};
     for_each_in(level, stage, [&](int i) {
       State& state = states_[i];
       if (spec_.code[i].op != Op::Reduce) state.value = evaluate(i);
@@ -215,21 +205,22 @@ class Emitter {
     if (!has_work) return;
     const Reg columns{&out_, "%columns"};
     const auto body = [&](const Reg& column, std::vector<Reg>& sums, bool masked) {
-      stage_ = stage, width_ = lanes_, column_ = column, mask_ = {};
+      stage_ = stage, column_ = column, active_ = {&out_, lanes_};
       if (masked) {
-        const Reg left = splat(emit_cast(columns - column, DType::I32), lanes_);
-        mask_ = compare("slt", out_.lane_numbers(lanes_, DType::I32), left);
+        active_.count = columns - column;
+        active_.mask = compare("slt", out_.lane_numbers(lanes_, DType::I32),
+                               splat(emit_cast(active_.count, DType::I32), lanes_));
       }
       for_each_in(Level::Column, stage, [&](int i) {
         states_[i].value = evaluate(i);
         if (states_[i].scratch_row >= 0)
-          store(scratch(i), emit_cast(states_[i].value, kept_type(i)), {});
+          store(scratch(i), emit_cast(states_[i].value, kept_type(i)), {&out_, lanes_});
       });
       for (size_t k = 0; k < reductions.size(); ++k) {
         const Instruction& inst = spec_.code[reductions[k]];
         const Reg sum =
             emit_combine(inst.combine, sums[k], emit_cast(argument(inst.args[0]), sums[k].dtype));
-        sums[k] = masked ? select(mask_, sum, sums[k]) : sum;
+        sums[k] = masked ? select(active_.mask, sum, sums[k]) : sum;
       }
     };
     const Reg whole = instruction("and", columns, out_.integer(-lanes_));
@@ -270,10 +261,10 @@ class Emitter {
 
   Reg argument(int i) {
     const State& state = states_[i];
-    if (state.level != Level::Column) return width_ == 1 ? state.value : state.vector;
+    if (state.level != Level::Column) return active_.width == 1 ? state.value : state.vector;
     if (state.stage == stage_) return state.value;
     if (state.scratch_row < 0) return evaluate(i);
-    Reg kept = load(scratch(i), kept_type(i), {});
+    Reg kept = load(scratch(i), kept_type(i), {&out_, lanes_});
     kept.dtype = spec_.code[i].dtype;
     return kept;
   }
@@ -290,17 +281,19 @@ class Emitter {
         Reg start = out_.assign(DType::I64, 1, "ptrtoint ptr " + operand.row + " to i64");
         if (motion(inst) < Motion::Unit) return start;
         if (motion(inst) == Motion::Unit)
-          return splat(start + column_, width_) + out_.lane_numbers(width_);
-        return splat(start + column_ * operand.column_stride, width_) + lane_offsets(operand);
+          return splat(start + column_, active_.width) + out_.lane_numbers(active_.width);
+        return splat(start + column_ * operand.column_stride, active_.width) +
+               lane_offsets(operand);
       }
       case Op::Buffer:
-      case Op::Gather: return load(address(i), inst.dtype, mask_);
+      case Op::Gather: return load(address(i), inst.dtype, active_);
       case Op::Update: {
         const Address to = address(i);
         const Reg value = argument(inst.args[0]);
         const bool assigns = inst.combine == Combine::Assign;
-        store(to, assigns ? value : emit_combine(inst.combine, load(to, inst.dtype, mask_), value),
-              mask_);
+        store(to,
+              assigns ? value : emit_combine(inst.combine, load(to, inst.dtype, active_), value),
+              active_);
         return {};
       }
       default: {
@@ -313,7 +306,7 @@ class Emitter {
   }
 
   Reg lane_offsets(const Operand& operand) {
-    return out_.lane_numbers(width_) * splat(operand.column_stride, width_);
+    return out_.lane_numbers(active_.width) * splat(operand.column_stride, active_.width);
   }
 
   Address address(int i) {
@@ -332,79 +325,30 @@ class Emitter {
       if (index.lanes == 1) {
         pointer = offset(pointer, bytes);
       } else {
-        per_lane = per_lane.writer != nullptr ? per_lane + bytes : bytes;
+        per_lane = per_lane ? per_lane + bytes : bytes;
       }
     }
-    if (motion(inst) == Motion::Unit && per_lane.writer == nullptr)
-      return {element(pointer, inst.dtype)};
+    if (motion(inst) == Motion::Unit && !per_lane) return {element(pointer, inst.dtype)};
     if (motion(inst) >= Motion::Unit) {
       pointer = offset(pointer, column_ * operand.column_stride);
       const int spacing = spec_.operands[inst.operand].spacing;
-      if (width_ > 1 && spacing > 0 && per_lane.writer == nullptr) return {pointer, false, spacing};
-      if (width_ > 1) {
-        per_lane =
-            per_lane.writer != nullptr ? per_lane + lane_offsets(operand) : lane_offsets(operand);
+      if (active_.width > 1 && spacing > 0 && !per_lane) return {pointer, spacing};
+      if (active_.width > 1) {
+        per_lane = per_lane ? per_lane + lane_offsets(operand) : lane_offsets(operand);
       }
     }
-    return per_lane.writer != nullptr ? Address{offset(pointer, per_lane), true} : Address{pointer};
-  }
-
-  // Puts zeros between the lanes.
-  static Reg spread(const Reg& x, int spacing) {
-    const auto source = [&](int i) { return i % spacing == 0 ? i / spacing : x.lanes; };
-    return spacing == 1 ? x : shuffle(x, x.like(0), x.lanes * spacing, source);
-  }
-
-  // Calls one of LLVM's masked loads or stores. A store takes its value first, and a load last.
-  std::string masked(const char* verb, const Address& at, const Reg& data, const Reg& mask,
-                     bool stores) {
-    const std::string lanes = "v" + std::to_string(data.lanes);
-    const std::string name =
-        std::string("llvm.masked.") + verb + "." + lanes + (ir::is_float(data.dtype) ? "f" : "i") +
-        std::to_string(8 * ir::size_of(data.dtype)) + "." + (at.scattered ? lanes : "") + "p0";
-    const Reg on =
-        spread(mask.writer != nullptr ? mask : out_.integer(1, DType::Bool, width_), at.spacing);
-    std::vector<std::pair<std::string, std::string>> args = {
-        {at.scattered ? vector_of("ptr", width_) : "ptr", alignment(data.dtype) + " " + at.pointer},
-        {on.type(), on.name}};
-    args.emplace(stores ? args.begin() : args.end(), data.type(), data.name);
-    return out_.call(stores ? "void" : data.type(), name, args);
-  }
-
-  static std::string alignment(DType dtype) {
-    return "align " + std::to_string(ir::size_of(dtype));
-  }
-
-  Reg load(const Address& at, DType dtype, const Reg& mask) {
-    // Lanes past the end are set to one, because no arithmetic is slow on that value.
-    Reg stored = Reg{&out_, "", stored_type(dtype), width_ * at.spacing}.like(
-        ir::is_half(dtype) ? 0x3c00 : 1);
-    stored.name = at.scattered || at.spacing > 1 || mask.writer != nullptr
-                      ? masked(at.scattered ? "gather" : "load", at, stored, mask, false)
-                      : out_.assign("load " + stored.type() + ", ptr " + at.pointer + ", " +
-                                    alignment(dtype));
-    if (at.spacing > 1)
-      stored = shuffle(stored, stored, width_, [&](int i) { return i * at.spacing; });
-    return from_stored(stored, dtype);
-  }
-
-  void store(const Address& at, const Reg& value, const Reg& mask) {
-    const Reg stored = spread(to_stored(value), at.spacing);
-    if (at.scattered || at.spacing > 1 || mask.writer != nullptr) {
-      masked(at.scattered ? "scatter" : "store", at, stored, mask, true);
-    } else {
-      out_.line("store " + stored.typed() + ", ptr " + at.pointer + ", " + alignment(value.dtype));
-    }
+    return {.pointer = pointer, .offsets = per_lane};
   }
 
   const KernelSpec& spec_;
   std::vector<State> states_;
   std::vector<Operand> operands_;
   Writer out_;
-  int lanes_ = vector_lanes(), last_stage_ = 0, scratch_rows_ = 0;
+  int lanes_ = spec_.lanes, last_stage_ = 0, scratch_rows_ = 0;
   // Where the code being written will run.
-  int stage_ = 0, width_ = 1;
-  Reg column_, mask_;
+  int stage_ = 0;
+  Lanes active_{&out_};
+  Reg column_;
 };
 
 }  // namespace

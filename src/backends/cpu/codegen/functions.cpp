@@ -2,6 +2,7 @@
 // float32. The rest call Sleef, where libtorch exports it, or else the C library, lane by lane.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <limits>
 #include <numbers>
 
@@ -48,11 +49,11 @@ struct Exponential {
   Reg exponent, fraction;
 };
 
-Exponential split_exponential(const Reg& x) {
-  constexpr double kRounder = 0x1.8p23;  // adding it leaves the nearest integer in the low bits
-  const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(kRounder));
-  const Reg n = shifted - x.like(kRounder);
-  const Reg r = fma(n, x.like(-kLn2Low), fma(n, x.like(-kLn2High), x));
+// Adding it leaves the nearest integer in the low bits.
+constexpr double kRounder = 0x1.8p23;
+
+// `shifted` is n + kRounder, and `r` is x - n ln 2.
+Exponential exponential_of(const Reg& shifted, const Reg& r) {
   // A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
   const Reg rest =
       polynomial(r, {0.49999997, 0.166665435, 0.0416672006, 0.00836651865, 0.00138825213});
@@ -60,10 +61,22 @@ Exponential split_exponential(const Reg& x) {
   return {bits - bits.like(0x4b400000), fma(r * r, rest, r)};
 }
 
-Reg exp(const Reg& x) {
+Exponential split_exponential(const Reg& x) {
+  const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(kRounder));
+  const Reg n = shifted - x.like(kRounder);
+  return exponential_of(shifted, fma(n, x.like(-kLn2Low), fma(n, x.like(-kLn2High), x)));
+}
+
+Exponential split_power_of_two(const Reg& x) {
+  const Reg shifted = x + x.like(kRounder);
+  return exponential_of(shifted, (x - (shifted - x.like(kRounder))) * x.like(std::numbers::ln2));
+}
+
+// The result is zero below `lowest`, and infinite at `highest`.
+Reg exp(const Reg& x, Exponential (*split)(const Reg&), double lowest, double highest) {
   // Masked scores are common, and computing their zeros through denormals is slow.
-  const Reg vanishes = below(x, -103.98);
-  const auto [n, fraction] = split_exponential(select(vanishes, x.like(0), at_most(x, 89)));
+  const Reg vanishes = below(x, lowest);
+  const auto [n, fraction] = split(select(vanishes, x.like(0), at_most(x, highest)));
   // The scale is split in two factors, as 2^n alone may be out of range when the result is not.
   const Reg half = instruction("ashr", n, n.like(1));
   const Reg first = power_of_two(half);
@@ -85,15 +98,20 @@ Reg tanh(const Reg& x) {
   return x.writer->intrinsic("copysign", {instruction("fdiv", grown, grown + x.like(2)), x});
 }
 
-Reg log(const Reg& x) {
+// x = 2^exponent * (1 + fraction), with 1 + fraction between the roots of 1/2 and 2.
+Exponential split_logarithm(const Reg& x) {
   constexpr int kRootHalfBits = 0x3f3504f3;
   const Reg denormal = below(x, 0x1p-126);
   const Reg bits = conversion("bitcast", select(denormal, x * x.like(0x1p24), x), DType::I32);
-  // x = 2^e * (1 + f), with 1 + f between the roots of 1/2 and 2.
   const Reg n = instruction("ashr", bits - bits.like(kRootHalfBits), bits.like(23));
   const Reg f =
       conversion("bitcast", bits - instruction("shl", n, n.like(23)), DType::F32) - x.like(1);
-  const Reg e = conversion("sitofp", select(denormal, n - n.like(24), n), DType::F32);
+  return {select(denormal, n - n.like(24), n), f};
+}
+
+Reg log(const Reg& x) {
+  const auto [exponent, f] = split_logarithm(x);
+  const Reg e = conversion("sitofp", exponent, DType::F32);
   // log(1 + f) = 2 atanh(s) = f - s * (f - tail), where the tail is the series from s^2 on.
   const Reg s = instruction("fdiv", f, f + x.like(2)), z = s * s;
   const Reg small =
@@ -102,6 +120,13 @@ Reg log(const Reg& x) {
   const Reg special = select(compare("oeq", x, x.like(0)), x.like(-kInfinity),
                              x.like(std::numeric_limits<double>::quiet_NaN()));
   return select(compare("ole", x, x.like(0)), special, select(below(x, kInfinity), result, x));
+}
+
+// The quotient makes up for the rounding of 1 + x.
+Reg log1p(const Reg& x) {
+  const Reg sum = x + x.like(1), kept = sum - x.like(1);
+  const Reg result = log(sum) * instruction("fdiv", x, kept);
+  return select(compare("oeq", kept, x.like(0)), x, select(below(x, kInfinity), result, x));
 }
 
 Reg erf(const Reg& x) {
@@ -133,23 +158,38 @@ Reg call_in_pieces(const std::string& function, int width, const std::vector<Reg
   return lanes_of(halves[0], halves[1], half == 1 ? 1 : 0, first.lanes);
 }
 
+Reg call_c_library(Op op, const std::vector<Reg>& args) {
+  return call_in_pieces(std::string(ir::name_of(op)) + (args[0].dtype == DType::F64 ? "" : "f"), 1,
+                        args);
+}
+
+// Keeps the lanes of `fast` for which it `holds`. `general` runs only if there are others.
+Reg mended(const Reg& fast, const Reg& holds, const std::function<Reg()>& general) {
+  return branch(
+      all_of(holds), [&] { return fast; }, [&] { return select(holds, fast, general()); });
+}
+
+// Beyond these magnitudes, Sleef overflows or underflows early.
+double sleef_limit(Op op) {
+  if (op == Op::Sinh || op == Op::Cosh) return 88;
+  if (op == Op::Asinh || op == Op::Acosh || op == Op::Log1p) return 1e18;
+  return op == Op::Erfc ? 9 : kInfinity;
+}
+
 Reg call_library(Op op, const std::vector<Reg>& args) {
-  const bool doubles = args[0].dtype == DType::F64;
-  const std::string name(ir::name_of(op));
-  const int width = vector_lanes() / (doubles ? 2 : 1);
-  // Sleef's versions of the others overflow early.
-  const bool full_range = op != Op::Sinh && op != Op::Cosh && op != Op::Asinh && op != Op::Acosh &&
-                          op != Op::Rem && op != Op::Log1p && op != Op::Erfc;
-  const std::string sleef =
-      "Sleef_" + name + (doubles ? "d" : "f") + std::to_string(width) + "_u10";
-  if (args[0].lanes >= width && full_range && find_function(sleef) != nullptr) {
-    return call_in_pieces(sleef, width, args);
-  }
-  return call_in_pieces(doubles ? name : name + "f", 1, args);
+  const Reg& x = args[0];
+  const bool doubles = x.dtype == DType::F64;
+  const int width = std::min(x.lanes, vector_lanes() / (doubles ? 2 : 1));
+  const std::string sleef = "Sleef_" + std::string(ir::name_of(op)) + (doubles ? "d" : "f") +
+                            std::to_string(width) + (op == Op::Erfc ? "_u15" : "_u10");
+  if (width == 1 || find_function(sleef) == nullptr) return call_c_library(op, args);
+  const Reg result = call_in_pieces(sleef, width, args);
+  if (sleef_limit(op) == kInfinity) return result;
+  return mended(result, below(abs(x), sleef_limit(op)), [&] { return call_c_library(op, args); });
 }
 
 // While the quotient is an exact integer, one FMA gives the exact remainder, or that less the
-// divisor if the division has rounded up. A vector with any other lane goes to the C library.
+// divisor if the division has rounded up.
 Reg fmod(const Reg& x, const Reg& y) {
   Writer& out = *x.writer;
   const Reg a = abs(x), b = abs(y), quotient = out.intrinsic("trunc", {instruction("fdiv", a, b)});
@@ -157,18 +197,27 @@ Reg fmod(const Reg& x, const Reg& y) {
   const Reg fast = out.intrinsic("copysign", {select(below(rest, 0), rest + b, rest), x});
   const Reg is_exact = instruction("and", below(quotient, x.dtype == DType::F64 ? 0x1p52 : 0x1p23),
                                    below(b, kInfinity));
-  const std::string bits = "i" + std::to_string(x.lanes), before = out.block();
-  const std::string slow = out.fresh_name(), after = out.fresh_name();
-  const std::string mask = out.assign("bitcast " + is_exact.typed() + " to " + bits);
-  out.line("br i1 " + out.assign("icmp eq " + bits + " " + mask + ", -1") + ", label " + after +
-           ", label " + slow);
-  out.start_block(slow);
-  const Reg general = call_library(Op::Rem, {x, y});
-  out.line("br label " + after);
-  out.start_block(after);
-  return out.assign(x.dtype, x.lanes,
-                    "phi " + x.type() + " [" + fast.name + ", " + before + "], [" + general.name +
-                        ", " + slow + "]");
+  return mended(fast, is_exact, [&] { return call_c_library(Op::Rem, {x, y}); });
+}
+
+// 2^(y log2 x) in float64, whose spare bits absorb the error that the product magnifies.
+Reg pow(const Reg& x, const Reg& y) {
+  const auto [exponent, fraction] = split_logarithm(x);
+  const Reg f = emit_cast(fraction, DType::F64), s = instruction("fdiv", f, f + f.like(2));
+  const Reg series = polynomial(s * s, {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11, 1. / 13});
+  const Reg logarithm =
+      fma(s * f.like(2 * std::numbers::log2e), series, emit_cast(exponent, DType::F64));
+  const Reg t = at_least(at_most(logarithm * emit_cast(y, DType::F64), 200), -200);
+  const Reg shifted = t + t.like(0x1.8p52 + 1023);
+  const Reg r = (t - (shifted - t.like(0x1.8p52 + 1023))) * t.like(std::numbers::ln2);
+  const Reg bits = conversion("bitcast", shifted, DType::I64);
+  const Reg scale = conversion("bitcast", instruction("shl", bits, bits.like(52)), DType::F64);
+  const Reg power =
+      polynomial(r, {1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320});
+  const Reg is_finite = instruction("and", below(x, kInfinity), below(abs(y), kInfinity));
+  return mended(emit_cast(power * scale, x.dtype),
+                instruction("and", compare("ogt", x, x.like(0)), is_finite),
+                [&] { return call_library(Op::Pow, {x, y}); });
 }
 
 }  // namespace
@@ -188,7 +237,10 @@ Reg emit_function(Op op, const std::vector<Reg>& args) {
   if (op == Op::Rem) return fmod(x, args[1]);
   if (x.dtype == DType::F64) return call_library(op, args);
   switch (op) {
-    case Op::Exp: return exp(x);
+    case Op::Exp: return exp(x, split_exponential, -103.98, 89);
+    case Op::Exp2: return exp(x, split_power_of_two, -150.01, 129);
+    case Op::Log1p: return log1p(x);
+    case Op::Pow: return pow(x, args[1]);
     case Op::Expm1: return expm1(x);
     case Op::Tanh: return tanh(x);
     case Op::Log: return log(x);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/machine/isa.h"
 #include "ir/graph.h"
 
 namespace tarry::cpu {
@@ -38,6 +39,7 @@ struct Instruction {
 struct KernelSpec {
   std::vector<KernelOperand> operands;
   std::vector<Instruction> code;
+  int lanes = vector_lanes();
 };
 
 // `strides` has each operand's bytes per row, then each one's bytes per column, and then, for each

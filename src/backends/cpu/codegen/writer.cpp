@@ -150,10 +150,40 @@ Reg splat(const Reg& scalar, int lanes) {
                            vector_of("i32", lanes) + " zeroinitializer");
 }
 
-Reg lane(const Reg& vector, int index) {
+Reg all_of(const Reg& conditions) {
+  Writer& out = *conditions.writer;
+  const std::string type = "i" + std::to_string(conditions.lanes);
+  const std::string bits = out.assign("bitcast " + conditions.typed() + " to " + type);
+  return out.assign(DType::Bool, 1, "icmp eq " + type + " " + bits + ", -1");
+}
+
+Reg branch(const Reg& condition, const std::function<Reg()>& then,
+           const std::function<Reg()>& otherwise) {
+  Writer& out = *condition.writer;
+  const std::string first = out.fresh_name(), second = out.fresh_name(), after = out.fresh_name();
+  out.line("br " + condition.typed() + ", label " + first + ", label " + second);
+  std::string sources;
+  const auto arm = [&](const std::string& label, const std::function<Reg()>& body) {
+    out.start_block(label);
+    Reg value = body();
+    sources += (sources.empty() ? " [" : ", [") + value.name + ", " + out.block() + "]";
+    out.line("br label " + after);
+    return value;
+  };
+  const Reg value = arm(first, then);
+  arm(second, otherwise);
+  out.start_block(after);
+  return out.assign(value.dtype, value.lanes, "phi " + value.type() + sources);
+}
+
+std::string offset(const std::string& pointer, const Reg& bytes) {
+  return bytes.writer->assign("getelementptr i8, ptr " + pointer + ", " + bytes.typed());
+}
+
+Reg lane(const Reg& vector, const Reg& index) {
   if (vector.lanes == 1) return vector;
-  return vector.writer->assign(
-      vector.dtype, 1, "extractelement " + vector.typed() + ", i64 " + std::to_string(index));
+  return vector.writer->assign(vector.dtype, 1,
+                               "extractelement " + vector.typed() + ", " + index.typed());
 }
 
 Reg shuffle(const Reg& a, const Reg& b, int count, const std::function<int(int)>& source) {
@@ -163,7 +193,8 @@ Reg shuffle(const Reg& a, const Reg& b, int count, const std::function<int(int)>
 }
 
 Reg lanes_of(const Reg& a, const Reg& b, int first, int count) {
-  return count == 1 ? lane(a, first) : shuffle(a, b, count, [&](int i) { return first + i; });
+  if (count == 1) return lane(a, a.writer->integer(first));
+  return shuffle(a, b, count, [&](int i) { return first + i; });
 }
 
 Reg operator+(const Reg& a, const Reg& b) { return arithmetic("add", a, b); }

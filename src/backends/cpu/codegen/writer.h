@@ -19,6 +19,7 @@ struct Reg {
   ir::DType dtype = ir::DType::I64;
   int lanes = 1;
 
+  explicit operator bool() const { return writer != nullptr; }
   std::string type() const;
   std::string typed() const { return type() + " " + name; }
   // A constant of the same type.
@@ -66,7 +67,14 @@ Reg conversion(const std::string& opcode, const Reg& x, ir::DType dtype);
 Reg compare(const std::string& predicate, const Reg& a, const Reg& b);
 Reg select(const Reg& condition, const Reg& a, const Reg& b);
 Reg splat(const Reg& scalar, int lanes);
-Reg lane(const Reg& vector, int index);
+// Whether every lane of a vector of truth values is true.
+Reg all_of(const Reg& conditions);
+// Unlike `select`, this runs only one of the two.
+Reg branch(const Reg& condition, const std::function<Reg()>& then,
+           const std::function<Reg()>& otherwise);
+// Adds bytes to a pointer. A vector of them gives a vector of pointers.
+std::string offset(const std::string& pointer, const Reg& bytes);
+Reg lane(const Reg& vector, const Reg& index);
 // Lane i is lane `source(i)` of `a` followed by `b`.
 Reg shuffle(const Reg& a, const Reg& b, int count, const std::function<int(int)>& source);
 // `count` lanes from `first` on, of `a` followed by `b`.

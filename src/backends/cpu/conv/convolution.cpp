@@ -85,7 +85,7 @@ class DenseStep : public ConvolutionStep {
   void convolve(const Context& context, const Patches& patches, const Filters& filters,
                 float* result) const {
     const ConvShape g = shape(context.numbers);
-    const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
+    const int64_t pixels = g.batch * patches.points();
     Gemm gemm{patches.matrix(), {.source = &filters}, result, g.groups * filters.columns, pixels,
               filters.columns,  filters.rows(),       false,  epilogue(context)};
     if (uses_winograd(g, patches.dtype)) {
@@ -120,7 +120,7 @@ class DenseStep : public ConvolutionStep {
       runtime::Buffer& buffer = context.execution.buffer(constant_weight_);
       Words key = {weight.data - address_of(buffer), static_cast<int64_t>(weight.dtype),
                    filters.column_axis, filters.groups, static_cast<int64_t>(form)};
-      key.insert(key.end(), weight.sizes, weight.strides + 4);
+      key.insert(key.end(), weight.sizes, weight.strides + 5);
       key.insert(key.end(), filters.order.begin(), filters.order.end());
       const int64_t bytes = transformed ? winograd::filter_bytes(filters.channels, filters.columns)
                                         : filters.groups * panels.bytes();
@@ -156,9 +156,9 @@ class InputGradient : public DenseStep {
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const ConvShape g = shape(numbers);
-    const int64_t phase =
-        g.batch * ceil_div(g.height, g.stride_y) * ceil_div(g.width, g.stride_x) * g.in_channels;
-    return phase_offset(g, threads) + (g.stride_y * g.stride_x > 1 ? 4 * phase : 0);
+    const int64_t phase = g.batch * ceil_div(g.depth, g.stride_z) * ceil_div(g.height, g.stride_y) *
+                          ceil_div(g.width, g.stride_x) * g.in_channels;
+    return phase_offset(g, threads) + (g.phase_count() > 1 ? 4 * phase : 0);
   }
 
   void run(const Context& context) const override {
@@ -176,7 +176,7 @@ class InputGradient : public DenseStep {
         reinterpret_cast<float*>(context.scratch + phase_offset(g, context.threads));
     for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
       const Patches& patches = phases[phase];
-      const int64_t pixels = g.batch * patches.grid_height * patches.grid_width;
+      const int64_t pixels = g.batch * patches.points();
       const int64_t depth = std::ssize(patches.taps) * filters.channels;
       Gemm gemm{patches.matrix(), weight,          phase_result, g.in_channels,
                 pixels,           filters.columns, depth};
@@ -272,14 +272,16 @@ bool has_one_group(const ir::Node& node) { return node.as<ir::ConvAttrs>().group
 
 template <typename Dense>
 std::unique_ptr<Step> make(const LibraryCall& call) {
-  return call.node.as<ir::ConvAttrs>().depthwise ? make_depthwise(call) : make_step<Dense>(call);
+  std::unique_ptr<Step> step = make_depthwise(call);
+  return step ? std::move(step) : make_step<Dense>(call);
 }
 
 // Images must be row-major. A weight may have any strides, if one of them steps through all taps.
 bool takes_weight_layout(const ir::Node& node, size_t input, const ir::Window& window) {
   if (input != 1) return is_row_major(node, input, window);
   const ir::Shape& sizes = window.sizes;
-  return ir::compose(ir::row_major({sizes[0], sizes[1], sizes[2] * sizes[3]}), window).has_value();
+  const ir::Int taps = ir::numel({sizes.begin() + 2, sizes.end()});
+  return ir::compose(ir::row_major({sizes[0], sizes[1], taps}), window).has_value();
 }
 
 const LibraryTable kTable = {{ir::kConv, make<Forward>, takes_weight_layout, has_one_group},

@@ -7,18 +7,35 @@ Patches patches_of(const View& images) {
   Patches patches;
   patches.images = images.data;
   patches.dtype = images.dtype;
-  patches.height = images.sizes[1];
-  patches.width = images.sizes[2];
-  patches.channels = patches.pitch = images.sizes[3];
+  patches.depth = images.sizes[1];
+  patches.height = images.sizes[2];
+  patches.width = images.sizes[3];
+  patches.channels = patches.pitch = images.sizes[4];
   return patches;
+}
+
+Array with_depth(Access access, int axis, Numbers& numbers) {
+  ir::Window& window = access.window;
+  if (window.rank() == 4) {
+    window.sizes.insert(window.sizes.begin() + axis, 1);
+    window.strides.insert(window.strides.begin() + axis, 0);
+  }
+  return {access, numbers};
+}
+
+int add_with_depth(ir::Shape shape, ir::Int idle, Numbers& numbers) {
+  if (shape.size() == 2) shape.insert(shape.begin(), idle);
+  return numbers.add(shape);
 }
 
 }  // namespace
 
 Patches ConvShape::patches(const View& input) const {
   Patches patches = patches_of(input);
+  patches.grid_depth = out_depth;
   patches.grid_height = out_height;
   patches.grid_width = out_width;
+  patches.step_z = stride_z;
   patches.step_y = stride_y;
   patches.step_x = stride_x;
   for (int64_t i = 0; i < taps(); ++i) patches.taps.push_back(tap(i));
@@ -26,15 +43,17 @@ Patches ConvShape::patches(const View& input) const {
 }
 
 std::vector<Patches> ConvShape::phases(const View& grad, std::vector<int64_t>& order) const {
-  std::vector<Patches> phases(stride_y * stride_x, patches_of(grad));
+  std::vector<Patches> phases(phase_count(), patches_of(grad));
   for (int64_t phase = 0; phase < std::ssize(phases); ++phase) {
-    const int64_t y = phase / stride_x, x = phase % stride_x;
+    const int64_t z = phase / stride_x / stride_y, y = phase / stride_x % stride_y,
+                  x = phase % stride_x;
+    phases[phase].grid_depth = ceil_div(depth - z, stride_z);
     phases[phase].grid_height = ceil_div(height - y, stride_y);
     phases[phase].grid_width = ceil_div(width - x, stride_x);
     for (int64_t i = 0; i < taps(); ++i) {
-      const int64_t down = y - tap(i).y, across = x - tap(i).x;
-      if (down % stride_y != 0 || across % stride_x != 0) continue;
-      phases[phase].taps.push_back({down / stride_y, across / stride_x});
+      const int64_t back = z - tap(i).z, down = y - tap(i).y, across = x - tap(i).x;
+      if (back % stride_z != 0 || down % stride_y != 0 || across % stride_x != 0) continue;
+      phases[phase].taps.push_back({down / stride_y, across / stride_x, back / stride_z});
       order.push_back(i);
     }
   }
@@ -42,55 +61,52 @@ std::vector<Patches> ConvShape::phases(const View& grad, std::vector<int64_t>& o
 }
 
 int64_t ConvShape::input_pixel(int64_t phase, const Patches& patches, int64_t point) const {
-  const int64_t line = point / patches.grid_width;
-  const int64_t y = line % patches.grid_height * stride_y + phase / stride_x;
+  const Patches::Line line = patches.line_at(point / patches.grid_width);
+  const int64_t z = line.z * stride_z + phase / stride_x / stride_y;
+  const int64_t y = line.y * stride_y + phase / stride_x % stride_y;
   const int64_t x = point % patches.grid_width * stride_x + phase % stride_x;
-  return (line / patches.grid_height * height + y) * width + x;
+  return ((line.image * depth + z) * height + y) * width + x;
 }
 
 ConvolutionStep::ConvolutionStep(const LibraryCall& call)
     : op_(call.node.op),
-      input_(op_ == ir::kConvInputGrad ? call.result() : call.input(op_ == ir::kConv ? 0 : 1)),
-      output_(op_ == ir::kConv ? call.result() : call.input(0)),
-      weight_(op_ == ir::kConvWeightGrad ? call.result() : call.input(1)) {
+      input_(with_depth(
+          op_ == ir::kConvInputGrad ? call.results[0] : call.inputs[op_ == ir::kConv ? 0 : 1], 1,
+          call.numbers)),
+      output_(with_depth(op_ == ir::kConv ? call.results[0] : call.inputs[0], 1, call.numbers)),
+      weight_(with_depth(op_ == ir::kConvWeightGrad ? call.results[0] : call.inputs[1], 2,
+                         call.numbers)),
+      has_depth_(call.node.shape.size() == 5) {
   const auto& conv = call.node.as<ir::ConvAttrs>();
-  stride_ = call.numbers.add(conv.stride);
-  padding_ = call.numbers.add(conv.padding);
-  dilation_ = call.numbers.add(conv.dilation);
-  if (op_ == ir::kConv || (op_ == ir::kConvInputGrad && conv.stride == ir::Shape{1, 1})) {
+  stride_ = add_with_depth(conv.stride, 1, call.numbers);
+  padding_ = add_with_depth(conv.padding, 0, call.numbers);
+  dilation_ = add_with_depth(conv.dilation, 1, call.numbers);
+  if (op_ == ir::kConv || (op_ == ir::kConvInputGrad && ir::numel(conv.stride) == 1)) {
     const Access& images = call.results[0];
     const ir::Shape& shape = images.window.sizes;
     matrix = {images.storage, images.dtype,
-              ir::row_major({shape[0] * shape[1] * shape[2], shape[3]})};
+              ir::row_major({ir::numel({shape.begin(), shape.end() - 1}), shape.back()})};
     matrix->window.offset = images.window.offset;
   }
 }
 
 std::string ConvolutionStep::describe(const int64_t* numbers) const {
-  return std::string(ir::name_of(op_)) + " " + to_string({input_.sizes(numbers), 4}) + " " +
-         to_string({weight_.sizes(numbers), 4}) + " " + to_string({output_.sizes(numbers), 4}) +
-         describe_epilogue(numbers);
+  const auto sizes_of = [&](const Array& array, int depth_axis) {
+    std::vector<int64_t> sizes(array.sizes(numbers), array.sizes(numbers) + 5);
+    if (!has_depth_) sizes.erase(sizes.begin() + depth_axis);
+    return " " + to_string(sizes);
+  };
+  return std::string(ir::name_of(op_)) + sizes_of(input_, 1) + sizes_of(weight_, 2) +
+         sizes_of(output_, 1) + describe_epilogue(numbers);
 }
 
 ConvShape ConvolutionStep::shape(const int64_t* numbers) const {
   const int64_t *in = input_.sizes(numbers), *out = output_.sizes(numbers);
   const int64_t* weight = weight_.sizes(numbers);
-  return {.batch = in[0],
-          .height = in[1],
-          .width = in[2],
-          .in_channels = in[3],
-          .out_height = out[1],
-          .out_width = out[2],
-          .out_channels = out[3],
-          .kernel_height = weight[2],
-          .kernel_width = weight[3],
-          .stride_y = numbers[stride_],
-          .stride_x = numbers[stride_ + 1],
-          .pad_y = numbers[padding_],
-          .pad_x = numbers[padding_ + 1],
-          .dilation_y = numbers[dilation_],
-          .dilation_x = numbers[dilation_ + 1],
-          .groups = in[3] / weight[1]};
+  const int64_t *stride = numbers + stride_, *pad = numbers + padding_, *gap = numbers + dilation_;
+  return {in[0],  in[1],     in[2],     in[3],     in[4],     out[1],           out[2],    out[3],
+          out[4], weight[2], weight[3], weight[4], stride[0], stride[1],        stride[2], pad[0],
+          pad[1], pad[2],    gap[0],    gap[1],    gap[2],    in[4] / weight[1]};
 }
 
 }  // namespace tarry::cpu

@@ -1,5 +1,6 @@
-// What the steps of a convolution and of its two gradients share. Images are [batch, height, width,
-// channel], and weights [out channel, in channel, height, width].
+// What the steps of a convolution and of its two gradients share. Images are [batch, depth, height,
+// width, channel], and weights [out channel, in channel, depth, height, width]. A 2-D one has a
+// depth of 1.
 #pragma once
 
 #include <numeric>
@@ -11,20 +12,24 @@
 namespace tarry::cpu {
 
 struct ConvShape {
-  int64_t batch, height, width, in_channels, out_height, out_width, out_channels;
-  int64_t kernel_height, kernel_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x;
-  int64_t groups;
+  int64_t batch, depth, height, width, in_channels, out_depth, out_height, out_width, out_channels;
+  int64_t kernel_depth, kernel_height, kernel_width, stride_z, stride_y, stride_x;
+  int64_t pad_z, pad_y, pad_x, dilation_z, dilation_y, dilation_x, groups;
 
-  int64_t taps() const { return kernel_height * kernel_width; }
+  int64_t taps() const { return kernel_depth * kernel_height * kernel_width; }
   int64_t patch() const { return taps() * in_channels / groups; }
-  int64_t out_pixels() const { return batch * out_height * out_width; }
+  int64_t weights() const { return out_channels * patch(); }
+  int64_t phase_count() const { return stride_z * stride_y * stride_x; }
+  int64_t out_pixels() const { return batch * out_depth * out_height * out_width; }
   std::vector<int64_t> all_taps() const {
     std::vector<int64_t> order(taps());
     std::iota(order.begin(), order.end(), 0);
     return order;
   }
   Patches::Tap tap(int64_t i) const {
-    return {i / kernel_width * dilation_y - pad_y, i % kernel_width * dilation_x - pad_x};
+    return {i / kernel_width % kernel_height * dilation_y - pad_y,
+            i % kernel_width * dilation_x - pad_x,
+            i / kernel_width / kernel_height * dilation_z - pad_z};
   }
 
   // Returns the im2col matrix of the input.
@@ -38,7 +43,7 @@ struct ConvShape {
 };
 
 inline int64_t tap_stride(const View& weight) {
-  return weight.strides[weight.sizes[3] > 1 ? 3 : 2];
+  return weight.strides[weight.sizes[4] > 1 ? 4 : weight.sizes[3] > 1 ? 3 : 2];
 }
 
 class ConvolutionStep : public GemmStep {
@@ -53,9 +58,11 @@ class ConvolutionStep : public GemmStep {
   Array input_, output_, weight_;  // or their gradients; one of the three is the result
 
  private:
-  int stride_, padding_, dilation_;  // where each pair stands among the numbers
+  int stride_, padding_, dilation_;  // where each triple stands among the numbers
+  bool has_depth_;
 };
 
+// Returns null unless the groups are narrow enough, and the images float32.
 std::unique_ptr<Step> make_depthwise(const LibraryCall& call);
 
 }  // namespace tarry::cpu

@@ -1,4 +1,4 @@
-// Convolutions in which each channel has a filter of its own. Images are float32.
+// Convolutions whose groups have one channel or a few, so that a vector spans several groups.
 #include <algorithm>
 
 #include "backends/cpu/conv/convolution_step.h"
@@ -9,43 +9,77 @@ namespace {
 // Cuts lines of the grid into runs of points that have the same taps inside the image.
 class Runs {
  public:
-  // `weights` has a row of channels for each tap, and `order` the row of each of the patches' taps.
-  Runs(const Patches& patches, float* weights, const int64_t* order, void (*kernel)(const TapRun&))
+  // `weights` has `width` rows of channels for each tap, and `order` the number of each of the
+  // patches' taps.
+  Runs(const Patches& patches, Range channels, int64_t width, float* weights, const int64_t* order,
+       void (*kernel)(const TapRun&))
       : patches_(patches),
+        channels_(channels),
+        width_(width),
         all_weights_(weights),
         order_(order),
         kernel_(kernel),
+        ends_{patches.grid_width},
         inputs_(patches.taps.size()),
-        weights_(patches.taps.size()) {}
-
-  void run_line(int64_t line, float* output, int64_t output_step) {
-    const Patches& p = patches_;
-    const auto* image = reinterpret_cast<const float*>(p.images) +
-                        line / p.grid_height * p.height * p.width * p.channels;
-    for (int64_t point = 0, end = 0; point < p.grid_width; point = end) {
-      int64_t taps = 0;
-      end = p.grid_width;
-      for (size_t i = 0; i < p.taps.size(); ++i) {
-        const int64_t y = line % p.grid_height * p.step_y + p.taps[i].y,
-                      x = point * p.step_x + p.taps[i].x;
-        if (y < 0 || y >= p.height || x >= p.width) continue;
-        end = std::min(end, point + ceil_div(x < 0 ? -x : p.width - x, p.step_x));
-        if (x < 0) continue;
-        inputs_[taps] = image + (y * p.width + x) * p.channels;
-        weights_[taps++] = all_weights_ + order_[i] * p.channels;
+        weights_(patches.taps.size()) {
+    for (const Patches::Tap& tap : patches.taps) {
+      for (int64_t edge : {-tap.x, patches.width - tap.x}) {
+        if (edge > 0) ends_.push_back(std::min(ceil_div(edge, patches.step_x), patches.grid_width));
       }
-      kernel_({end - point, p.channels, taps, inputs_.data(), p.step_x * p.channels,
-               weights_.data(), output + point * output_step, output_step});
+    }
+    std::ranges::sort(ends_);
+    ends_.erase(std::ranges::unique(ends_).begin(), ends_.end());
+  }
+
+  void run_line(int64_t number, float* output, int64_t output_step) {
+    const Patches& p = patches_;
+    const Patches::Line line = p.line_at(number);
+    const auto* images = reinterpret_cast<const float*>(p.images) + channels_.begin;
+    for (int64_t point = 0; int64_t end : ends_) {
+      int64_t taps = 0;
+      for (size_t i = 0; i < p.taps.size(); ++i) {
+        const int64_t start = p.first_pixel(line, p.taps[i]), x = point * p.step_x + p.taps[i].x;
+        if (start < 0 || x < 0 || x >= p.width) continue;
+        inputs_[taps] = images + (start + x) * p.channels;
+        weights_[taps++] = all_weights_ + order_[i] * width_ * p.channels + channels_.begin;
+      }
+      kernel_({end - point, channels_.size(), width_, taps, inputs_.data(), p.step_x * p.channels,
+               weights_.data(), p.channels, output + point * output_step + channels_.begin,
+               output_step});
+      point = end;
     }
   }
 
  private:
   const Patches& patches_;
+  Range channels_;
+  int64_t width_;
   float* all_weights_;
   const int64_t* order_;
   void (*kernel_)(const TapRun&);
+  std::vector<int64_t> ends_;
   std::vector<const float*> inputs_;
   std::vector<float*> weights_;
+};
+
+// A task takes some lines, and so few channels that their weights stay in the L1 cache.
+struct Tasks {
+  Tasks(const ConvShape& g, int threads)
+      : channels(g.in_channels),
+        blocks(std::min(ceil_div(g.weights(), 3072), ceil_div(channels, kWidestPanel))),
+        threads(g.out_pixels() * g.weights() < 100'000 ? 1 : threads),
+        parts(this->threads > 1 ? ceil_div(4 * int64_t{threads}, blocks) : 1) {}
+
+  void run(int64_t lines, const std::function<void(int64_t part, Range, Range)>& body) const {
+    parallel_for(parts * blocks, threads, [&](int64_t task, int) {
+      body(task / blocks, share_of(lines, parts, task / blocks),
+           share_of(channels, blocks, task % blocks, 16));
+    });
+  }
+
+  int64_t channels, blocks;
+  int threads;
+  int64_t parts;
 };
 
 class DepthwiseStep : public ConvolutionStep {
@@ -53,21 +87,25 @@ class DepthwiseStep : public ConvolutionStep {
   using ConvolutionStep::ConvolutionStep;
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
-    return 4 * round_up(weights(shape(numbers)), 32) * kTasksPerThread * threads;
+    const ConvShape g = shape(numbers);
+    return 4 * round_up(g.weights(), 32) * Tasks(g, threads).parts;
   }
 
   void run(const Context& context) const override {
     const ConvShape g = shape(context.numbers);
-    const int64_t tasks =
-        g.out_pixels() * weights(g) < 100'000 ? 1 : kTasksPerThread * context.threads;
+    const Tasks tasks(g, context.threads);
+    if (op_ == ir::kConvWeightGrad) return weight_gradient(context, g, tasks);
     auto* by_tap = reinterpret_cast<float*>(context.scratch);
     const View weight = weight_.view(context);
-    std::vector<int64_t> order;
-    if (op_ != ir::kConvInputGrad) order = g.all_taps();
-    if (op_ == ir::kConvWeightGrad) return weight_gradient(context, g, order, tasks);
-    simd().copy({weight.data, weight.dtype, tap_stride(weight), weight.strides[0]}, g.taps(),
-                g.in_channels, by_tap, g.in_channels, false);
+    const int64_t width = weight.sizes[1];
+    if (width == 1) {
+      simd().copy({weight.data, weight.dtype, tap_stride(weight), weight.strides[0]}, g.taps(),
+                  g.in_channels, by_tap, g.in_channels, false);
+    } else {
+      match_weights(g, weight, by_tap, [](float given, float& own) { own = given; });
+    }
     const bool forward = op_ == ir::kConv;
+    std::vector<int64_t> order = forward ? g.all_taps() : std::vector<int64_t>();
     const std::vector<Patches> phases = forward ? std::vector{g.patches(input_.view(context))}
                                                 : g.phases(output_.view(context), order);
     float* const result = (forward ? output_ : input_).view(context).floats();
@@ -75,48 +113,69 @@ class DepthwiseStep : public ConvolutionStep {
     const int64_t* rows = order.data();
     for (int64_t phase = 0; phase < std::ssize(phases); rows += phases[phase++].taps.size()) {
       const Patches& p = phases[phase];
-      parallel_for(p.grid_width > 0 ? tasks : 0, context.threads, [&](int64_t task, int) {
-        Runs runs(p, by_tap, rows, simd().depthwise);
-        const Range lines = share_of(g.batch * p.grid_height, tasks, task);
+      if (p.points() == 0) continue;
+      tasks.run(g.batch * p.points() / p.grid_width, [&](int64_t, Range lines, Range channels) {
+        Runs runs(p, channels, width, by_tap, rows, simd().depthwise);
         for (int64_t line = lines.begin; line < lines.end; ++line) {
           const int64_t point = line * p.grid_width,
                         pixel = forward ? point : g.input_pixel(phase, p, point);
           runs.run_line(line, result + pixel * p.channels, p.channels * (forward ? 1 : g.stride_x));
-          finish({point, point + p.grid_width}, {0, p.channels});
+          finish({point, point + p.grid_width}, channels);
         }
       });
     }
   }
 
  private:
-  static constexpr int64_t kTasksPerThread = 4;
+  // Visits each element of a float32 weight with its place in the kernels' layout, which
+  // simd/depthwise.h explains.
+  void match_weights(const ConvShape& g, const View& weight, float* by_tap,
+                     const auto& visit) const {
+    const int64_t width = weight.sizes[1], taps = g.taps(), step = tap_stride(weight);
+    for (int64_t l = 0; l < g.in_channels; ++l) {
+      for (int64_t j = 0; j < width; ++j) {
+        const int64_t out = op_ == ir::kConvInputGrad ? l : l ^ j, in = (out ^ j) & (width - 1);
+        float* const given = weight.floats() + out * weight.strides[0] + in * weight.strides[1];
+        for (int64_t tap = 0; tap < taps; ++tap)
+          visit(given[tap * step], by_tap[(tap * width + j) * g.in_channels + l]);
+      }
+    }
+  }
 
-  static int64_t weights(const ConvShape& g) { return g.taps() * g.in_channels; }
-
-  void weight_gradient(const Context& context, const ConvShape& g,
-                       const std::vector<int64_t>& order, int64_t tasks) const {
+  void weight_gradient(const Context& context, const ConvShape& g, const Tasks& tasks) const {
     const Patches patches = g.patches(input_.view(context));
-    const int64_t size = round_up(weights(g), 32), channels = g.in_channels;
+    const std::vector<int64_t> order = g.all_taps();
+    const View weight = weight_.view(context);
+    const int64_t size = round_up(g.weights(), 32), width = weight.sizes[1];
     auto* const sums = reinterpret_cast<float*>(context.scratch);
     float* const grad = output_.view(context).floats();
-    parallel_for(tasks, context.threads, [&](int64_t task, int) {
-      std::fill_n(sums + task * size, size, 0.0F);
-      Runs runs(patches, sums + task * size, order.data(), simd().depthwise_weights);
-      const Range lines = share_of(g.batch * g.out_height, tasks, task);
+    tasks.run(g.out_pixels() / g.out_width, [&](int64_t part, Range lines, Range channels) {
+      for (int64_t row = 0; row < g.patch(); ++row)
+        std::fill_n(sums + part * size + row * g.in_channels + channels.begin, channels.size(), 0);
+      Runs runs(patches, channels, width, sums + part * size, order.data(),
+                simd().depthwise_weights);
       for (int64_t line = lines.begin; line < lines.end; ++line)
-        runs.run_line(line, grad + line * g.out_width * channels, channels);
+        runs.run_line(line, grad + line * g.out_width * g.in_channels, g.in_channels);
     });
-    for (int64_t task = 1; task < tasks; ++task)
-      std::transform(sums, sums + size, sums + task * size, sums, std::plus());
-    Matrix::of(sums, 1, channels)
-        .copy({0, channels}, {0, g.taps()}, weight_.view(context).floats(), g.taps(), false);
+    for (int64_t part = 1; part < tasks.parts; ++part)
+      std::transform(sums, sums + g.weights(), sums + part * size, sums, std::plus());
+    if (width > 1) return match_weights(g, weight, sums, [](float& to, float sum) { to = sum; });
+    Matrix::of(sums, 1, g.in_channels)
+        .copy({0, g.in_channels}, {0, g.taps()}, weight.floats(), g.taps(), false);
   }
 };
 
 }  // namespace
 
 std::unique_ptr<Step> make_depthwise(const LibraryCall& call) {
-  return std::make_unique<DepthwiseStep>(call);
+  const ir::Node& node = call.node;
+  const ir::Int groups = node.as<ir::ConvAttrs>().groups;
+  if (groups == 1 || node.inputs[0].dtype != ir::DType::F32) return nullptr;
+  const ir::Shape& weight = node.op == ir::kConvWeightGrad ? node.shape : node.inputs[1].shape();
+  const int64_t widest =
+      node.inputs[1].dtype == ir::DType::F32 ? std::min(kWidestGroup, simd().lanes) : 1;
+  const bool fits = weight[0] == groups * weight[1] && widest % weight[1] == 0;
+  return fits ? std::make_unique<DepthwiseStep>(call) : nullptr;
 }
 
 }  // namespace tarry::cpu

@@ -5,8 +5,9 @@
 namespace tarry::cpu {
 
 Matrix Patches::matrix() const {
-  const bool pixels = taps.size() == 1 && taps[0].y == 0 && taps[0].x == 0 && step_y == 1 &&
-                      step_x == 1 && grid_height == height && grid_width == width;
+  const bool pixels = taps.size() == 1 && taps[0].z == 0 && taps[0].y == 0 && taps[0].x == 0 &&
+                      step_z * step_y * step_x == 1 && grid_depth == depth &&
+                      grid_height == height && grid_width == width;
   return pixels ? Matrix{{images, dtype, pitch, 1}} : Matrix{.source = this};
 }
 
@@ -24,21 +25,22 @@ std::vector<Patches> Patches::split(int64_t groups) const {
 void Patches::copy(Range rows, Range columns, float* to, int64_t ld) const {
   const Simd& kernels = simd();
   for (int64_t row = rows.begin; row < rows.end;) {
-    const int64_t line = row / grid_width, first = row % grid_width;
+    const Line line = line_at(row / grid_width);
+    const int64_t first = row % grid_width;
     const int64_t last = std::min(grid_width, first + rows.end - row);
-    const int64_t image = line / grid_height, top = line % grid_height * step_y;
     for (int64_t column = columns.begin, tap = column / channels; column < columns.end;) {
       int64_t run = 1;
       while (pitch == channels && (tap + run) * channels < columns.end &&
-             taps[tap + run].y == taps[tap].y && taps[tap + run].x == taps[tap].x + run)
+             taps[tap + run].z == taps[tap].z && taps[tap + run].y == taps[tap].y &&
+             taps[tap + run].x == taps[tap].x + run)
         ++run;
       const int64_t count = std::min(columns.end, (tap + run) * channels) - column,
-                    y = top + taps[tap].y;
+                    pixel = first_pixel(line, taps[tap]);
       // Along a row of the image, counting channels, the first point's run starts at `start`.
-      const int64_t step = step_x * pitch, limit = y >= 0 && y < height ? width * pitch : 0;
+      const int64_t step = step_x * pitch, limit = pixel >= 0 ? width * pitch : 0;
       const int64_t start = taps[tap].x * pitch + column - tap * channels;
       const auto copy_points = [&](int64_t point, int64_t points, int64_t skip, int64_t length) {
-        const int64_t element = (image * height + y) * width * pitch + start + point * step + skip;
+        const int64_t element = pixel * pitch + start + point * step + skip;
         kernels.copy({images + element * ir::size_of(dtype), dtype, step, 1}, points, length,
                      to + (row - rows.begin + point - first) * ld + column - columns.begin + skip,
                      ld, false);

@@ -181,7 +181,8 @@ bool add_up_tiles(const Tiles& input, const Tiles& grad, Range tiles, Range filt
 
 bool is_faster(const ConvShape& g) {
   if (g.kernel_height != 3 || g.kernel_width != 3 || g.stride_y * g.stride_x != 1 ||
-      g.dilation_y * g.dilation_x != 1 || g.groups != 1) {
+      g.dilation_y * g.dilation_x != 1 || g.groups != 1 || g.depth != 1 || g.kernel_depth != 1 ||
+      g.pad_z != 0 || g.stride_z != 1) {
     return false;
   }
   // Costs count multiplications for each pair of channels. Transforming the weight costs ten tiles.
@@ -256,9 +257,9 @@ void convolve(const Gemm& gemm, const Patches& patches, const float* transformed
 
 bool weight_gradient(const Patches& patches, const View& grad, float* sums, int64_t parts,
                      int threads, char* workspaces, int64_t workspace_bytes) {
-  const int64_t filters = grad.sizes[3], channels = patches.channels;
+  const int64_t filters = grad.sizes[4], channels = patches.channels;
   const Tiles input(patches),
-      output(patches, grad.data, grad.dtype, grad.sizes[1], grad.sizes[2], filters);
+      output(patches, grad.data, grad.dtype, grad.sizes[2], grad.sizes[3], filters);
   const int64_t down = ceil_div(filters, kGroup), across = ceil_div(channels, kWideGroup);
   std::atomic<bool> finite = true;
   parallel_for(parts * down * across, threads, [&](int64_t task, int thread) {

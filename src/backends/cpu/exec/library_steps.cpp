@@ -1,6 +1,6 @@
 #include "backends/cpu/exec/library_steps.h"
 
-#include "ir/library/scan.h"
+#include "ir/error.h"
 
 namespace tarry::cpu {
 namespace {
@@ -55,43 +55,7 @@ class CheckStep : public Step {
   int bound_;
 };
 
-class ScanStep : public Step {
- public:
-  explicit ScanStep(const LibraryCall& call)
-      : combine_(call.node.as<ir::ScanAttrs>().combine),
-        input_(call.rows_of(call.inputs[0])),
-        result_(call.rows_of(call.results[0])) {}
-
-  void run(const Context& context) const override {
-    const View in = input_.view(context), out = result_.view(context);
-    const int64_t rows = in.sizes[0], length = in.sizes[1];
-    const int64_t tasks = rows * length < 16384 ? 1 : context.threads;
-    ir::with_element(in.dtype, [&]<typename Element>(Element) {
-      parallel_for(tasks, context.threads, [&](int64_t task, int) {
-        const Range range = share_of(rows, tasks, task);
-        for (int64_t row = range.begin; row < range.end; ++row) {
-          auto total = ir::identity<typename Element::Wide>(combine_);
-          for (int64_t i = row * length; i < (row + 1) * length; ++i) {
-            total = ir::combined(combine_, total, Element::load(in.data, i));
-            Element::store(out.data, i, total);
-          }
-        }
-      });
-    });
-  }
-
-  std::string describe(const int64_t* numbers) const override {
-    return "scan " + to_string({input_.sizes(numbers), 2});
-  }
-
- private:
-  ir::Combine combine_;
-  Array input_, result_;
-};
-
-const LibraryTable kTable = {{Op::Call, make_step<CallStep>},
-                             {Op::Check, make_step<CheckStep>},
-                             {ir::kScan, make_step<ScanStep>, is_row_major}};
+const LibraryTable kTable = {{Op::Call, make_step<CallStep>}, {Op::Check, make_step<CheckStep>}};
 
 const LibraryEntry& entry_of(const ir::Node& node) {
   const LibraryEntry* entry = LibraryTable::find(node.op);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/exec/partials.h"
+#include "backends/cpu/exec/transpose.h"
 #include "ir/error.h"
 
 namespace tarry::cpu {
@@ -15,6 +16,8 @@ using ir::Op;
 using Motion = KernelOperand::Motion;
 
 constexpr int64_t kColumnUnit = 64;
+// A tile has about this many elements. Rounding its sides up can triple that.
+constexpr int64_t kTileElements = 1536, kTileBytes = 8 * 3 * kTileElements + 320;
 
 int cost_of(const Instruction& inst) {
   if (inst.operand >= 0) return 3;
@@ -61,13 +64,24 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
       std::ranges::count(reads, writes[0]) == 0) {
     only_store = *std::ranges::find(nest.operands, writes[0], &Access::storage);
   }
-  KernelSpec spec{{}, nest.code};
+  KernelSpec spec{{}, nest.code, nest.lanes};
   for (const Access& operand : nest.operands) {
     storages_.push_back(operand.storage);
-    spec.operands.push_back(
-        {operand.dtype, motion_of(operand.window.strides),
-         whole_rows_ && std::ranges::count(writes, operand.storage) > 0,
-         nest.unrolled ? static_cast<int>(operand.window.strides.back().fixed()) : 0});
+    spec.operands.push_back({operand.dtype, motion_of(operand.window.strides),
+                             whole_rows_ && std::ranges::count(writes, operand.storage) > 0,
+                             nest.unrolled && operand.storage != kNullStorage
+                                 ? static_cast<int>(operand.window.strides.back().fixed())
+                                 : 0});
+  }
+  for (const Instruction& inst : nest.code) {
+    const bool is_stored =
+        inst.op == Op::Update && inst.args.size() == 1 && inst.combine == ir::Combine::Assign;
+    if (!transposes_ || (inst.op != Op::Buffer && !is_stored)) continue;
+    Motion& motion = spec.operands[inst.operand].motion;
+    if (motion != Motion::Strided || nest.operands[inst.operand].window.strides[rank_ - 2] != 1)
+      continue;
+    motion = Motion::Unit;
+    staged_.push_back({inst.operand, ir::size_of(inst.dtype), is_stored});
   }
   kernel_ = kernels.request(spec);
   for (int loop = 0; loop < rank_; ++loop) {
@@ -129,8 +143,10 @@ LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
   return best;
 }
 
-int64_t LoopStep::row_scratch_bytes(const int64_t* numbers) const {
-  return round_up(numbers[first_ + rank_ - 1], 16) * 8 * kernel_->scratch_rows;
+int64_t LoopStep::thread_scratch_bytes(const int64_t* numbers) const {
+  const int64_t tiles = std::ssize(staged_) * kTileBytes + round_up(8 * (offsets_ - first_), 64);
+  return (transposes_ ? tiles : 0) +
+         round_up(numbers[first_ + rank_ - 1], 16) * 8 * kernel_->scratch_rows;
 }
 
 int64_t LoopStep::scratch_bytes(const int64_t* numbers, int threads) const {
@@ -138,7 +154,7 @@ int64_t LoopStep::scratch_bytes(const int64_t* numbers, int threads) const {
   for (const Accumulator& accumulator : accumulators_)
     bytes += partials_bytes(accumulator.result.sizes(numbers)[0]);
   if (bytes > 0) bytes *= divide(numbers, threads).copies;
-  return bytes + threads * row_scratch_bytes(numbers);
+  return bytes + threads * thread_scratch_bytes(numbers);
 }
 
 void LoopStep::locate(const Context& context, char** pointers) const {
@@ -163,22 +179,48 @@ void LoopStep::walk(const int64_t* numbers, char** pointers, const int64_t* exte
     return;
   }
   const int64_t rows = extents[loop], columns = extents[loop + 1];
-  // In narrow strips, the lines that one row touches are still in the cache for the next.
-  int64_t done = 0;
-  for (; transposes_ && done + kColumnUnit < columns;
-       done += kColumnUnit, advance(loop + 1, kColumnUnit)) {
-    kernel_->function(pointers, strides(numbers, loop), rows, kColumnUnit, scratch);
-  }
-  kernel_->function(pointers, strides(numbers, loop), rows, columns - done, scratch);
-  if (done > 0) advance(loop + 1, -done);
+  if (transposes_) return run_in_tiles(numbers, pointers, rows, columns, scratch);
+  kernel_->function(pointers, strides(numbers, loop), rows, columns, scratch);
+}
+
+// The scratch memory holds the tiles of the staged operands, the kernel's strides with those of the
+// tiles put in, and then the kernel's own rows.
+void LoopStep::run_in_tiles(const int64_t* numbers, char* const* pointers, int64_t rows,
+                            int64_t columns, char* scratch) const {
+  const int64_t width = std::min(columns, round_up(ceil_div(kTileElements, rows), kColumnUnit));
+  const int64_t ld = width < 16 ? width : round_up(width, 16),
+                height = kTileElements / ld / 16 * 16 + std::min<int64_t>(rows, 16);
+  const int64_t *down = strides(numbers, rank_ - 2), *across = strides(numbers, rank_ - 1);
+  auto* const steps = reinterpret_cast<int64_t*>(scratch + staged_.size() * kTileBytes);
+  auto* const rest = reinterpret_cast<char*>(std::copy(down, numbers + offsets_, steps));
+  for (const Staged& x : staged_) steps[x.operand] = ld * x.element_size;
+  std::array<char*, kMostOperands> own;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for_blocks({0, columns}, width, [&](Range right) {
+    for_blocks({0, rows}, height, [&](Range lower) {
+      const auto corner = [&](size_t i) {
+        return advanced(pointers[i], down[i] * lower.begin + across[i] * right.begin);
+      };
+      for (size_t i = 0; i < storages_.size(); ++i) own[i] = corner(i);
+      for (int64_t k = 0; const auto [i, size, is_written] : staged_) {
+        own[i] = scratch + k++ * kTileBytes;
+        if (!is_written)
+          transpose(corner(i), across[i], own[i], steps[i], lower.size(), right.size(), size);
+      }
+      kernel_->function(own.data(), steps, lower.size(), right.size(), rest);
+      for (const auto [i, size, is_written] : staged_) {
+        if (is_written)
+          transpose(own[i], steps[i], corner(i), across[i], right.size(), lower.size(), size);
+      }
+    });
+  });
 }
 
 void LoopStep::run(const Context& context) const {
   const int64_t* numbers = context.numbers;
   const Division division = divide(numbers, context.threads);
-  const int64_t row_scratch = row_scratch_bytes(numbers);
+  const int64_t thread_scratch = thread_scratch_bytes(numbers);
   const auto for_each_accumulator = [&](const auto& visit) {
-    char* partials = context.scratch + context.threads * row_scratch;
+    char* partials = context.scratch + context.threads * thread_scratch;
     for (const Accumulator& accumulator : accumulators_) {
       const View result = accumulator.result.view(context);
       visit(accumulator, Partials{partials, division.copies, accumulator.combine, result});
@@ -204,7 +246,7 @@ void LoopStep::run(const Context& context) const {
       for (size_t i = 0; i < storages_.size(); ++i)
         pointers[i] = advanced(pointers[i], steps[i] * range.begin);
     }
-    walk(numbers, pointers.data(), extents.data(), 0, context.scratch + thread * row_scratch);
+    walk(numbers, pointers.data(), extents.data(), 0, context.scratch + thread * thread_scratch);
   });
   for_each_accumulator(
       [&](const Accumulator&, const Partials& partials) { partials.fold(context.threads); });

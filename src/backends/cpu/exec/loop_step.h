@@ -21,13 +21,14 @@ struct LoopNest {
   ir::Shape loops;               // outermost first; the last two are the kernel's rows and columns
   std::vector<Access> operands;  // each with a stride for every loop
   std::vector<Instruction> code;
-  ir::Shape index_axes;  // as the kernel takes them
-  std::vector<OuterReduction> outer_reductions;
-  std::vector<ir::NodeId> updates;
-  std::vector<int> records;
+  ir::Shape index_axes = {};  // as the kernel takes them
+  std::vector<OuterReduction> outer_reductions = {};
+  std::vector<ir::NodeId> updates = {};
+  std::vector<int> records = {};
+  int lanes = vector_lanes();
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
   bool transposes = false;  // some operand is contiguous from row to row instead
-  bool unrolled = false;    // see schedule/unroll.h; its innermost strides are small constants
+  bool unrolled = false;    // see schedule/short_rows.h; its innermost strides are small constants
 };
 
 // Work is counted in vector instructions times lanes. Below this, a fork and join costs more.
@@ -67,6 +68,11 @@ class LoopStep : public Step {
     ir::Combine combine;
     Array result;  // flat
   };
+  // An operand that is contiguous from row to row. The kernel works on a transposed tile of it.
+  struct Staged {
+    int operand, element_size;
+    bool is_written;
+  };
   struct Division {
     int loop = 0;
     int64_t tasks = 1;
@@ -77,14 +83,17 @@ class LoopStep : public Step {
     return numbers + first_ + rank_ + loop * storages_.size();
   }
   Division divide(const int64_t* numbers, int threads) const;
-  int64_t row_scratch_bytes(const int64_t* numbers) const;
+  int64_t thread_scratch_bytes(const int64_t* numbers) const;
   void locate(const Context& context, char** pointers) const;
   void walk(const int64_t* numbers, char** pointers, const int64_t* extents, int loop,
             char* scratch) const;
+  void run_in_tiles(const int64_t* numbers, char* const* pointers, int64_t rows, int64_t columns,
+                    char* scratch) const;
 
   std::shared_ptr<const Kernel> kernel_;
   std::vector<int> storages_;
   std::vector<Accumulator> accumulators_;
+  std::vector<Staged> staged_;
   int rank_, first_, offsets_, cost_ = 0;
   int scattered_ = -1;  // the operand that is written at indices
   bool whole_rows_, transposes_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/gemm/doubles.h"
 #include "backends/cpu/gemm/paired.h"
 
 namespace tarry::cpu {
@@ -26,7 +27,9 @@ int64_t block_depth(int64_t depth, int64_t most) {
   return round_up(ceil_div(depth, ceil_div(depth, most)), 16);
 }
 
-const Microkernel& kernel_of(const Gemm& p) { return p.in_pairs ? *pair_kernel() : simd().floats; }
+const Microkernel& kernel_of(const Gemm& p) {
+  return p.in_pairs ? *pair_kernel() : p.in_doubles ? simd().doubles : simd().floats;
+}
 
 int64_t block_columns(const Microkernel& kernel, int64_t depth) {
   const int64_t width = simd().panel_width;
@@ -58,6 +61,12 @@ Rows rows_of(const Matrix& m, Range rows, Range columns, float* buffer) {
 
 // With so few rows, each element of B is used as it is read, and packing would only add a pass.
 void multiply_few(const Gemm& p, Range rows, Range columns, float* buffer) {
+  if (p.in_doubles) {
+    simd().multiply_unpacked({rows.size(), columns.size(), p.depth, p.a.from(rows.begin, 0).strided,
+                              p.b.from(0, columns.begin).strided, p.c_at(rows.begin, columns.begin),
+                              p.ldc});
+    return p.epilogue(rows, columns);
+  }
   for_blocks({0, p.depth}, kBufferFloats / kFewRows - 256, [&](Range depth) {
     const Rows a = rows_of(p.a, rows, depth, buffer);
     simd().multiply_few(rows.size(), columns.size(), depth.size(), a.data, a.ld,
@@ -69,6 +78,7 @@ void multiply_few(const Gemm& p, Range rows, Range columns, float* buffer) {
 }
 
 bool has_few_rows(const Gemm& p) {
+  if (p.in_doubles) return p.rows <= kFewRows;
   const bool rounds =
       p.in_pairs && (p.a.strided.dtype != ir::DType::BF16 || p.b.strided.dtype != ir::DType::BF16);
   return p.rows <= kFewRows && !rounds && p.b.is_strided() &&
@@ -100,6 +110,10 @@ class Part {
   }
 
  private:
+  Range in_a(Range depth) const {
+    return p_.in_doubles ? Range{2 * depth.begin, 2 * depth.end} : depth;
+  }
+
   // With a small M, loading B takes most of the time. So each panel runs through all of K while the
   // next is prefetched.
   void run_small_m(Range columns) {
@@ -116,7 +130,7 @@ class Part {
         if (columns_follow && panel.end < columns.end) {
           prefetch = p_.b.from(depth.begin * width_, panel.end).strided.data;
         }
-        multiply(rows_, panel, depth, rows_of(p_.a, rows_, depth, nullptr), current,
+        multiply(rows_, panel, depth, rows_of(p_.a, rows_, in_a(depth), nullptr), current,
                  sums_of(rows_, panel, panel),
                  prefetch_evenly(kernel_, prefetch, 4 * width_ * depth.size(), rows_.size(),
                                  depth.size()));
@@ -130,7 +144,7 @@ class Part {
     const int64_t panels = ceil_div(columns.size(), width_);
     const int64_t strip_rows = columns.size() > width_ ? kernel_.strip_rows : kernel_.block_rows;
     for_blocks(rows_, kernel_.block_rows, [&](Range block) {
-      const Rows a = rows_of(p_.a, block, depth, a_buffer_);
+      const Rows a = rows_of(p_.a, block, in_a(depth), a_buffer_);
       for_blocks(block, strip_rows, [&](Range strip) {
         for_blocks(columns, width_, [&](Range panel) {
           const Rows b = panel_of(columns, panel, depth);
@@ -152,13 +166,14 @@ class Part {
   Prefetch prefetch_a(Range strip, int64_t panel, int64_t panels, Range depth) const {
     const Strided& a = p_.a.strided;
     if (!p_.a.is_strided() || strip.begin + kernel_.block_rows >= rows_.end) return {};
-    const char* first = p_.a.from(strip.begin + kernel_.block_rows, depth.begin).strided.data;
+    const Range columns = in_a(depth);
+    const char* first = p_.a.from(strip.begin + kernel_.block_rows, columns.begin).strided.data;
     const int64_t size = ir::size_of(a.dtype);
     if (a.row_stride == 1)
       return panel == 0 ? Prefetch{first, a.column_stride * size, kernel_.tile_rows * size}
                         : Prefetch();
-    if (a.column_stride != 1 || a.row_stride != depth.size()) return {};
-    const int64_t bytes = strip.size() * depth.size() * size / panels;
+    if (a.column_stride != 1 || a.row_stride != columns.size()) return {};
+    const int64_t bytes = strip.size() * columns.size() * size / panels;
     return prefetch_evenly(kernel_, first + panel * bytes, bytes, strip.size(), depth.size());
   }
 
@@ -220,6 +235,14 @@ class Part {
   bool b_in_place_, c_in_buffer_;
   int64_t width_ = simd().panel_width;
 };
+
+void multiply_doubles(Gemm p, Range rows, Range columns, float* workspace) {
+  const InWords a(p.a), b(p.b);
+  const Epilogue given = std::move(p.epilogue);
+  p.a = a.matrix(), p.b = b.matrix(), p.columns *= 2, p.ldc *= 2;
+  p.epilogue = {[&](Range some, Range words) { given(some, {words.begin / 2, words.end / 2}); }};
+  Part(p, rows, workspace).run({2 * columns.begin, 2 * columns.end});
+}
 
 struct Grid {
   int64_t down = 1, across = 1;
@@ -310,6 +333,7 @@ void multiply_part(const Gemm& p, Range rows, Range columns, char* workspace) {
   if (rows.size() == 0 || columns.size() == 0) return;
   auto* buffer = reinterpret_cast<float*>(workspace);
   if (has_few_rows(p)) return multiply_few(p, rows, columns, buffer);
+  if (p.in_doubles) return multiply_doubles(p, rows, columns, buffer);
   if (!p.in_pairs) return Part(p, rows, buffer).run(columns);
   const Paired a(p.a, Paired::Side::Left, p.depth), b(p.b, Paired::Side::Right, p.depth);
   Gemm halved = p;

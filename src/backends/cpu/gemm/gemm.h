@@ -1,5 +1,5 @@
-// GEMM, which sums in float32 and is blocked for the caches. Convolution and attention use it too.
-// Throughout, `rows`, `columns` and `depth` are M, N and K.
+// GEMM, which sums in float32 or float64 and is blocked for the caches. Convolution and attention
+// use it too. Throughout, `rows`, `columns` and `depth` are M, N and K.
 #pragma once
 
 #include <functional>
@@ -47,13 +47,18 @@ struct Epilogue {
 };
 
 struct Gemm {
+  float* c_at(int64_t row, int64_t column) const {
+    return c + (row * ldc + column) * (in_doubles ? 2 : 1);
+  }
+
   Matrix a, b;
   float* c;
   int64_t ldc;
   int64_t rows, columns, depth;
   bool accumulate = false;
   Epilogue epilogue = {};
-  bool in_pairs = false;  // of bfloat16s, to which operands are rounded; panels must be paired
+  bool in_pairs = false;    // of bfloat16s, to which operands are rounded; panels must be paired
+  bool in_doubles = false;  // the operands are strided, and `c` really points to doubles
 };
 
 // Spreads the prefetch of a range of memory over a PanelGemm of these sizes.

@@ -2,6 +2,7 @@
 #include "backends/cpu/exec/packed_weights.h"
 #include "backends/cpu/gemm/gemm_step.h"
 #include "backends/cpu/gemm/paired.h"
+#include "backends/cpu/gemm/thin.h"
 
 namespace tarry::cpu {
 namespace {
@@ -29,13 +30,14 @@ class MatmulStep : public GemmStep {
         c_(call.result()),
         constant_b_(call.constancy[1].slot),
         rounds_(call.numbers.add({call.constancy[1].rounds})),
-        in_pairs_(multiplies_in_pairs(call.inputs[0].dtype)) {
+        in_pairs_(multiplies_in_pairs(call.inputs[0].dtype)),
+        in_doubles_(call.inputs[0].dtype == ir::DType::F64) {
     const Access& c = call.results[0];
     if (c.window.sizes[0] == 1) matrix = {c.storage, c.dtype, ir::permuted(c.window, {1, 2})};
   }
 
   int64_t scratch_bytes(const int64_t*, int threads) const override {
-    return threads * workspace_bytes();
+    return threads * deep_workspace_bytes();
   }
 
   int64_t kept_bytes(const int64_t* numbers) const override {
@@ -44,25 +46,32 @@ class MatmulStep : public GemmStep {
 
   void run(const Context& context) const override {
     const View a = a_.view(context), b = b_.view(context), c = c_.view(context);
-    const int64_t rows = c.sizes[1], columns = c.sizes[2], depth = a.sizes[2];
+    const int64_t count = c.sizes[0], rows = c.sizes[1], columns = c.sizes[2];
     const Panels panels = panels_of(context.numbers);
-    const float* packed = is_packed_for_loop(context.numbers) ? packed_for_loop(context, panels)
-                                                              : cached(context, panels);
-    multiply_all(
-        c.sizes[0],
-        [&](int64_t batch) {
-          return Gemm{matrix_of(a, batch),
-                      packed != nullptr ? panels.at(packed) : matrix_of(b, batch),
-                      c.floats() + batch * c.strides[0],
-                      columns,
-                      rows,
-                      columns,
-                      depth,
-                      false,
-                      epilogue(context),
-                      panels.paired};
-        },
-        context.threads, context.scratch);
+    const float* packed = nullptr;
+    const auto gemm = [&](int64_t batch) {
+      Gemm p{.a = matrix_of(a, batch),
+             .b = packed != nullptr ? panels.at(packed) : matrix_of(b, batch),
+             .c = reinterpret_cast<float*>(c.data + batch * c.strides[0] * ir::size_of(c.dtype)),
+             .ldc = columns,
+             .rows = rows,
+             .columns = columns,
+             .depth = a.sizes[2],
+             .epilogue = epilogue(context),
+             .in_pairs = panels.paired,
+             .in_doubles = in_doubles_};
+      return is_column(context.numbers) ? as_row(std::move(p)) : p;
+    };
+    if (splits_depth(context.numbers))
+      return multiply_deep(gemm(0), context.threads, context.scratch);
+    if (count > 1 && is_tiny(gemm(0))) {
+      const bool swapped = is_column(context.numbers);
+      return multiply_tiny(gemm(0), count, (swapped ? b : a).strides[0],
+                           (swapped ? a : b).strides[0], context.threads);
+    }
+    packed = is_packed_for_loop(context.numbers) ? packed_for_loop(context, panels)
+                                                 : cached(context, panels);
+    multiply_all(count, gemm, context.threads, context.scratch);
   }
 
   std::string describe(const int64_t* numbers) const override {
@@ -78,10 +87,23 @@ class MatmulStep : public GemmStep {
     return {b_.sizes(numbers)[1], b_.sizes(numbers)[2], in_pairs_};
   }
 
+  bool is_column(const int64_t* numbers) const {
+    return !in_pairs_ && c_.sizes(numbers)[2] == 1 && c_.sizes(numbers)[1] > 1;
+  }
+
+  bool splits_depth(const int64_t* numbers) const {
+    const int64_t* c = c_.sizes(numbers);
+    return c[0] == 1 && is_deep(c[1], c[2], a_.sizes(numbers)[2]);
+  }
+
+  bool can_use_panels(const int64_t* numbers) const {
+    return !in_doubles_ && !is_column(numbers) && !splits_depth(numbers);
+  }
+
   // Returns the packed copy of B that is kept with its buffer, if there is one.
   const float* cached(const Context& context, const Panels& panels) const {
     const View b = b_.view(context);
-    if (constant_b_ < 0 || b.strides[0] != 0 ||
+    if (constant_b_ < 0 || b.strides[0] != 0 || !can_use_panels(context.numbers) ||
         !is_worth_caching(panels, b.dtype, a_.sizes(context.numbers)[1])) {
       return nullptr;
     }
@@ -96,7 +118,7 @@ class MatmulStep : public GemmStep {
   bool is_packed_for_loop(const int64_t* numbers) const {
     // A GEMM with few rows could read B unpacked, so packing takes more rounds to pay off.
     const int64_t least_rounds = a_.sizes(numbers)[1] > kFewRows ? 2 : 16;
-    return numbers[rounds_] >= least_rounds && b_.sizes(numbers)[0] == 1;
+    return numbers[rounds_] >= least_rounds && b_.sizes(numbers)[0] == 1 && can_use_panels(numbers);
   }
 
   const float* packed_for_loop(const Context& context, const Panels& panels) const {
@@ -112,7 +134,7 @@ class MatmulStep : public GemmStep {
   Array a_, b_, c_;
   int64_t constant_b_;
   int rounds_;  // a position among the numbers
-  bool in_pairs_;
+  bool in_pairs_, in_doubles_;
 };
 
 const LibraryTable kTable = {{.op = ir::kMatmul,

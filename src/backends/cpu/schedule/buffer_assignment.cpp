@@ -47,6 +47,12 @@ int BufferAssignment::new_storage(NodeId id) {
   return static_cast<int>(value_in_.size()) - 1;
 }
 
+int BufferAssignment::new_scratch(ir::Int bytes) {
+  plan_.storages.push_back({ir::kScratchBuffer, bytes});
+  value_in_.push_back(kNone);
+  return static_cast<int>(value_in_.size()) - 1;
+}
+
 Access BufferAssignment::resolve(const ir::Value& edge) {
   const ir::Node& node = graph[edge.node];
   Access access{kNullStorage, edge.dtype, edge.window};

@@ -29,6 +29,8 @@ class BufferAssignment {
   bool readers_accept(ir::NodeId id, const ir::Window& layout) const;
   void assign(ir::NodeId id, Access location);
   int new_storage(ir::NodeId id);
+  // A temporary that belongs to no node.
+  int new_scratch(ir::Int bytes);
   // Whether the storage holds one value, and no pending node outside the group reads it.
   bool is_reusable(int storage, const Group& group) const;
   // Returns where an Update without indices stores its value, if other readers can use that copy.

@@ -84,7 +84,7 @@ struct Dequantization {
 };
 
 std::optional<Product> match_floats(const ir::Graph& graph, const ir::Node& node) {
-  if (node.op != ir::kMatmul) return std::nullopt;
+  if (node.op != ir::kMatmul || node.dtype != DType::F32) return std::nullopt;
   const auto weight = Dequantization::match({graph, node.inputs[1]});
   if (!weight || node.shape[0] != 1) return std::nullopt;
   auto product = weight->in_groups(node, node.inputs[1].size(1));

@@ -290,12 +290,14 @@ void Fusion::add_candidates(const Member& member, std::set<NodeId>& candidates) 
   }
 }
 
-// It may wait for a few scalars, as an optimizer's step size does for the count of steps.
+// It may wait for a few scalars, as an optimizer's step size does for the count of steps, or for
+// a few indices.
 bool Fusion::can_run_first(NodeId id, int& budget) const {
   return is_inlinable(graph_[id]) && assignment_.state[id] == State::Pending &&
          std::ranges::all_of(graph_[id].inputs, [&](const ir::Value& x) {
            return assignment_.is_done(x.node) ||
-                  (graph_[x.node].shape.empty() && --budget > 0 && can_run_first(x.node, budget));
+                  ((graph_[x.node].shape.empty() || !ir::is_float(x.dtype)) && --budget > 0 &&
+                   can_run_first(x.node, budget));
          });
 }
 

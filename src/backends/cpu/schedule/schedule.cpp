@@ -9,7 +9,7 @@
 #include "backends/cpu/schedule/fold_repeated_heads.h"
 #include "backends/cpu/schedule/fusion.h"
 #include "backends/cpu/schedule/nest_builder.h"
-#include "backends/cpu/schedule/unroll.h"
+#include "backends/cpu/schedule/short_rows.h"
 #include "ir/library/loop.h"
 
 namespace tarry::cpu {
@@ -99,8 +99,8 @@ class Scheduler {
         return;
       }
     }
-    const auto unrolled = unroll_short_rows(nest);
-    add_to_batch(unrolled ? *unrolled : nest);
+    const auto new_storage = [&](ir::Int bytes) { return assignment_.new_scratch(bytes); };
+    for (const LoopNest& part : vectorize_short_rows(nest, new_storage)) add_to_batch(part);
   }
 
   void add_to_batch(const LoopNest& nest) {

@@ -1,4 +1,7 @@
-// The sums of a depthwise convolution and of its gradients.
+// The sums of a convolution whose groups of channels lie within a vector, and of its gradients.
+//
+// A group has `kWidth` channels, a power of two. Input channel l meets output channel l ^ j for
+// each j below that. The sums for each j stay apart until the end, so no tap needs a shuffle.
 #pragma once
 
 #include "backends/cpu/simd/vector.h"
@@ -6,52 +9,79 @@
 namespace tarry::cpu {
 namespace {  // NOLINT(google-build-namespaces)
 
-template <int kPoints>
-TARRY_INLINE void depthwise_points(const TapRun& run, int64_t point) {
-  for (int64_t c = 0; c < run.channels; c += kLanes) {
-    const int64_t count = least(kLanes, run.channels - c);
-    Floats sums[kPoints] = {};
+TARRY_INLINE Floats exchanged(Floats x, int j) {
+  return j == 0 ? x : permute(x, lane_numbers() ^ j);
+}
+
+template <int kWidth, int kPoints, int kVectors>
+TARRY_INLINE void depthwise_tile(const TapRun& run, int64_t point, int64_t c, auto... count) {
+  for (; point + kPoints <= run.points; point += kPoints) {
+    Floats sums[kPoints][kVectors][kWidth] = {};
     for (int64_t tap = 0; tap < run.taps; ++tap) {
-      const Floats weight = load(run.weights[tap] + c, count);
       const float* input = run.inputs[tap] + point * run.input_step + c;
-#pragma GCC unroll 8
-      for (int i = 0; i < kPoints; ++i) sums[i] += load(input + i * run.input_step, count) * weight;
+#pragma GCC unroll 32
+      for (int n = 0; n < kVectors * kWidth * kPoints; ++n) {
+        const int v = n / (kWidth * kPoints), j = n / kPoints % kWidth, i = n % kPoints;
+        sums[i][v][j] += load(input + i * run.input_step + v * kLanes, count...) *
+                         load(run.weights[tap] + j * run.weight_step + c + v * kLanes, count...);
+      }
     }
+#pragma GCC unroll 32
+    for (int n = 0; n < kPoints * kVectors; ++n) {
+      const int i = n / kVectors, v = n % kVectors;
 #pragma GCC unroll 8
-    for (int i = 0; i < kPoints; ++i)
-      store(run.output + (point + i) * run.output_step + c, sums[i], count);
+      for (int j = 1; j < kWidth; ++j) sums[i][v][0] += exchanged(sums[i][v][j], j);
+      store(run.output + (point + i) * run.output_step + c + v * kLanes, sums[i][v][0], count...);
+    }
   }
+  if constexpr (kPoints > 1) depthwise_tile<kWidth, kPoints / 2, kVectors>(run, point, c, count...);
 }
 
-inline void depthwise(const TapRun& run) {
-  int64_t point = 0;
-  for (; point + 8 <= run.points; point += 8) depthwise_points<8>(run, point);
-  for (; point + 4 <= run.points; point += 4) depthwise_points<4>(run, point);
-  for (; point < run.points; ++point) depthwise_points<1>(run, point);
+template <int kWidth>
+void depthwise_of_width(const TapRun& run) {
+  constexpr int kSums = kRegisters / 2 / kWidth, kVectors = kSums > 4 ? kSums / 4 : 1;
+  int64_t c = 0;
+  for (; c + kVectors * kLanes <= run.channels; c += kVectors * kLanes)
+    depthwise_tile<kWidth, kSums / kVectors, kVectors>(run, 0, c);
+  for (; c < run.channels; c += kLanes)
+    depthwise_tile<kWidth, (kSums < 8 ? kSums : 8), 1>(run, 0, c, least(kLanes, run.channels - c));
 }
 
-template <int kTaps>
-TARRY_INLINE void depthwise_taps(const TapRun& run, int64_t tap, int64_t c, int64_t count) {
-  Floats sums[kTaps] = {};
-  for (int64_t point = 0; point < run.points; ++point) {
-    const Floats grad = load(run.output + point * run.output_step + c, count);
-#pragma GCC unroll 8
-    for (int i = 0; i < kTaps; ++i)
-      sums[i] += load(run.inputs[tap + i] + point * run.input_step + c, count) * grad;
+template <int kWidth, int kTaps>
+TARRY_INLINE void depthwise_taps(const TapRun& run, int64_t tap, int64_t c, auto... count) {
+  for (; tap + kTaps <= run.taps; tap += kTaps) {
+    Floats sums[kTaps * kWidth] = {};
+    for (int64_t point = 0; point < run.points; ++point) {
+      const Floats grad = load(run.output + point * run.output_step + c, count...);
+#pragma GCC unroll 32
+      for (int n = 0; n < kTaps * kWidth; ++n) {
+        sums[n] += load(run.inputs[tap + n % kTaps] + point * run.input_step + c, count...) *
+                   exchanged(grad, n / kTaps);
+      }
+    }
+#pragma GCC unroll 32
+    for (int n = 0; n < kTaps * kWidth; ++n) {
+      float* const to = run.weights[tap + n % kTaps] + n / kTaps * run.weight_step + c;
+      store(to, load(to, count...) + sums[n], count...);
+    }
   }
-#pragma GCC unroll 8
-  for (int i = 0; i < kTaps; ++i)
-    store(run.weights[tap + i] + c, load(run.weights[tap + i] + c, count) + sums[i], count);
+  if constexpr (kTaps > 1) depthwise_taps<kWidth, kTaps / 2>(run, tap, c, count...);
 }
 
-inline void depthwise_weights(const TapRun& run) {
-  for (int64_t c = 0; c < run.channels; c += kLanes) {
-    const int64_t count = least(kLanes, run.channels - c);
-    int64_t tap = 0;
-    for (; tap + 6 <= run.taps; tap += 6) depthwise_taps<6>(run, tap, c, count);
-    for (; tap + 3 <= run.taps; tap += 3) depthwise_taps<3>(run, tap, c, count);
-    for (; tap < run.taps; ++tap) depthwise_taps<1>(run, tap, c, count);
+template <int kWidth>
+void depthwise_weights_of_width(const TapRun& run) {
+  constexpr int kTaps = kWidth <= 2 ? 6 : kWidth * 8 <= kRegisters ? 3 : 1;
+  int64_t c = 0;
+  for (; c + kLanes <= run.channels; c += kLanes) depthwise_taps<kWidth, kTaps>(run, 0, c);
+  if (c < run.channels) depthwise_taps<kWidth, kTaps>(run, 0, c, run.channels - c);
+}
+
+template <bool kWeights, int kWidth = 1>
+void depthwise(const TapRun& run) {
+  if constexpr (kWidth < kWidestGroup && kWidth < kLanes) {
+    if (run.width > kWidth) return depthwise<kWeights, 2 * kWidth>(run);
   }
+  kWeights ? depthwise_weights_of_width<kWidth>(run) : depthwise_of_width<kWidth>(run);
 }
 
 }  // namespace

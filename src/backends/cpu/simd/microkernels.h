@@ -8,21 +8,39 @@ namespace {  // NOLINT(google-build-namespaces)
 
 constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8;
 
-template <bool kPairs>
+// What the bits of the vectors stand for.
+enum class Form : uint8_t { Floats, Pairs, Doubles };
+
+template <Form kForm>
+TARRY_INLINE Floats broadcast(const float* from) {
+  if constexpr (kForm != Form::Doubles) return repeat(*from);
+  double x = 0;
+  __builtin_memcpy(&x, from, sizeof x);
+  return (Floats)(x - Doubles{});
+}
+
+template <Form kForm>
+TARRY_INLINE Floats add(Floats a, Floats b) {
+  return kForm == Form::Doubles ? (Floats)((Doubles)a + (Doubles)b) : a + b;
+}
+
+template <Form kForm>
 TARRY_INLINE void multiply_add(Floats& sum, Floats a, Floats b) {
-  if constexpr (kPairs) {
+  if constexpr (kForm == Form::Pairs) {
 #if defined(__AVX512F__)
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #endif
+  } else if constexpr (kForm == Form::Doubles) {
+    sum = (Floats)((Doubles)sum + (Doubles)a * (Doubles)b);
   } else {
     sum += a * b;
   }
 }
 
-template <int kRows, int kVectors, bool kPairs, bool kPrefetches>
+template <int kRows, int kVectors, Form kForm, bool kPrefetches>
 void multiply_tile(const PanelGemm& p, int64_t row, const char*& prefetch) {
   // Rounding errors grow with the length of a running sum. This keeps them near eager's.
-  constexpr int64_t kLongestSum = 192;
+  constexpr int64_t kLongestSum = 192, kWords = kForm == Form::Doubles ? 2 : 1;
   const int64_t lda = p.lda, ldb = p.ldb, ldc = p.ldc, last = p.columns - (kVectors - 1) * kLanes;
   const float *a = p.a + row * lda, *b = p.b;
   float* const c = p.c + row * ldc;
@@ -34,7 +52,7 @@ void multiply_tile(const PanelGemm& p, int64_t row, const char*& prefetch) {
     Floats sums[kRows][kVectors] = {};
     const auto advance = [&](const float* end) __attribute__((always_inline)) {
 #pragma GCC unroll 2
-      for (; a != end; ++a, b += ldb) {
+      for (; a != end; a += kWords, b += ldb) {
         // With few rows, a wide panel's share is two lines, and only Intel fetches those in pairs.
         if constexpr (kPrefetches && kLanes == 16) __builtin_prefetch(next + 64, 0, 2);
         if constexpr (kPrefetches) __builtin_prefetch(next, 0, 2), next += step;
@@ -43,15 +61,16 @@ void multiply_tile(const PanelGemm& p, int64_t row, const char*& prefetch) {
         for (int j = 0; j < kVectors; ++j) line[j] = load(b + j * kLanes);
 #pragma GCC unroll 8
         for (int i = 0; i < kRows; ++i) {
-          const Floats x = repeat(a[i * lda]);
+          const Floats x = broadcast<kForm>(a + i * lda);
 #pragma GCC unroll 4
-          for (int j = 0; j < kVectors; ++j) multiply_add<kPairs>(sums[i][j], x, line[j]);
+          for (int j = 0; j < kVectors; ++j) multiply_add<kForm>(sums[i][j], x, line[j]);
         }
       }
     };
-    const float* const end = a + least(kLongestSum, p.depth - done);
+    const float* const end = a + kWords * least(kLongestSum, p.depth - done);
     // C is prefetched a row at a time, because a burst of misses would stall the operands' loads.
-    for (int64_t i = 0, pause = (end - a) / 8; done == 0 && i < kRows; ++i, advance(a + pause)) {
+    for (int64_t i = 0, pause = (end - a) / (8 * kWords) * kWords; done == 0 && i < kRows;
+         ++i, advance(a + pause)) {
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors * kLanes; j += 16) {
         __builtin_prefetch(c + i * ldc + j, 1);
@@ -67,49 +86,49 @@ void multiply_tile(const PanelGemm& p, int64_t row, const char*& prefetch) {
       for (int j = 0; j < kVectors; ++j) {
         float* to = c + i * ldc + j * kLanes;
         if (j + 1 < kVectors || last == kLanes) {
-          store(to, accumulate ? load(to) + sums[i][j] : sums[i][j]);
+          store(to, accumulate ? add<kForm>(load(to), sums[i][j]) : sums[i][j]);
         } else {
-          store(to, accumulate ? load(to, last) + sums[i][j] : sums[i][j], last);
+          store(to, accumulate ? add<kForm>(load(to, last), sums[i][j]) : sums[i][j], last);
         }
       }
     }
   } while ((done += kLongestSum) < p.depth);
 }
 
-template <int kRows, int kVectors, bool kPairs, bool kPrefetches>
+template <int kRows, int kVectors, Form kForm, bool kPrefetches>
 TARRY_INLINE void multiply_rows(const PanelGemm& p, int64_t row, const char* prefetch) {
   // A tile of one or two rows is slow, so the last two tiles share what is left.
   for (int64_t left = p.rows - row;
        left >= kRows && (kRows < 5 || left == kRows || left > kRows + 2);
        left -= kRows, row += kRows) {
-    multiply_tile<kRows, kVectors, kPairs, kPrefetches>(p, row, prefetch);
+    multiply_tile<kRows, kVectors, kForm, kPrefetches>(p, row, prefetch);
   }
   if constexpr (kRows > 1) {
-    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kPairs, kPrefetches>(p, row, prefetch);
+    if (row < p.rows) multiply_rows<kRows - 1, kVectors, kForm, kPrefetches>(p, row, prefetch);
   }
 }
 
-template <bool kPairs, int kVectors = kPanelVectors>
+template <Form kForm, int kVectors = kPanelVectors>
 void multiply_panel(const PanelGemm& p) {
   if constexpr (kVectors > 1) {
-    if (p.columns <= (kVectors - 1) * kLanes) return multiply_panel<kPairs, kVectors - 1>(p);
+    if (p.columns <= (kVectors - 1) * kLanes) return multiply_panel<kForm, kVectors - 1>(p);
   }
   if constexpr (kVectors < kPanelVectors) {
     // A narrower tile needs more rows to hide the latency of its sums.
-    multiply_rows<8, kVectors, kPairs, false>(p, 0, nullptr);
+    multiply_rows<8, kVectors, kForm, false>(p, 0, nullptr);
   } else if (p.prefetch.data == nullptr) {
-    multiply_rows<kTileRows, kVectors, kPairs, false>(p, 0, nullptr);
+    multiply_rows<kTileRows, kVectors, kForm, false>(p, 0, nullptr);
   } else {
-    multiply_rows<kTileRows, kVectors, kPairs, true>(p, 0, p.prefetch.data);
+    multiply_rows<kTileRows, kVectors, kForm, true>(p, 0, p.prefetch.data);
   }
 }
 
-template <bool kPairs>
-constexpr Microkernel kVectorKernel = {.multiply = multiply_panel<kPairs>,
+template <Form kForm>
+constexpr Microkernel kVectorKernel = {.multiply = multiply_panel<kForm>,
                                        .tile_rows = kTileRows,
                                        .strip_rows = 4 * kTileRows,
                                        .block_rows = 8 * kTileRows,
-                                       .most_depth = 768,
+                                       .most_depth = kForm == Form::Doubles ? 384 : 768,
                                        .speed = 1};
 
 template <int kRows, int kColumns, typename Element>
@@ -121,7 +140,7 @@ TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const
   const bool adjacent = ldb == depth;
   const Element* ahead = b + kColumns * ldb + (adjacent ? 2048 / sizeof(Element) : kColumns * ldb);
   const int64_t across = adjacent ? kLanes : ldb, along = adjacent ? kColumns : 1;
-  const auto add = [&](int64_t k, auto... count) __attribute__((always_inline)) {
+  const auto add_products = [&](int64_t k, auto... count) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int j = 0; j < kColumns; ++j) {
       __builtin_prefetch(ahead + j * across + k * along, 0, 2);
@@ -131,8 +150,8 @@ TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const
     }
   };
   int64_t k = 0;
-  for (; k + kLanes <= depth; k += kLanes) add(k);
-  if (k < depth) add(k, depth - k);
+  for (; k + kLanes <= depth; k += kLanes) add_products(k);
+  if (k < depth) add_products(k, depth - k);
 #pragma GCC unroll 4
   for (int i = 0; i < kRows; ++i) store_sums(c + i * ldc, sums[i], kColumns, accumulate);
 }

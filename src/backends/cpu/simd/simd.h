@@ -7,7 +7,7 @@
 
 namespace tarry::cpu {
 
-// Elements of float32, bfloat16 or float16. Strides count elements.
+// Elements of a floating-point type. Strides count elements.
 struct Strided {
   const char* data;
   ir::DType dtype;
@@ -44,7 +44,7 @@ struct PanelGemm {
 };
 
 // The innermost loop of a GEMM, and the block sizes that suit it. K counts 32-bit elements, which
-// are floats or pairs of bfloat16s.
+// are floats or pairs of bfloat16s. With doubles it counts those, and all else counts their halves.
 struct Microkernel {
   // Whether it multiplies faster than memory can supply the operands.
   bool is_fast() const { return speed > 2; }
@@ -57,12 +57,32 @@ struct Microkernel {
   int64_t speed;  // its throughput, relative to that of vectors of floats
 };
 
+// C = A B for `count` pairs of operands, all of floats or all of doubles. The results are adjacent.
+struct UnpackedGemm {
+  int64_t rows, columns, depth;
+  Strided a, b;
+  void* c;
+  int64_t ldc, count = 1, a_step = 0, b_step = 0;
+};
+
+// The weighted sum of the table's rows `ids[begin]` to `ids[end - 1]`. Ids are clamped.
+struct Bag {
+  const float* table;
+  int64_t rows, columns, ld;
+  const int64_t* ids;
+  int64_t id_count;
+  const float* weights;  // or null
+  int64_t begin = 0, end = 0;
+  float* sum = nullptr;
+};
+
 // A run of points along a line of an image, each with `channels` floats.
 struct TapRun {
-  int64_t points, channels, taps;
-  const float* const* inputs;  // for each tap, at the first point
+  int64_t points, channels, width, taps;  // `width` channels make a group
+  const float* const* inputs;             // for each tap, at the first point
   int64_t input_step;
-  float* const* weights;  // for each tap
+  float* const* weights;  // for each tap, the first of `width` rows
+  int64_t weight_step;
   float* output;
   int64_t output_step;
 };
@@ -79,7 +99,8 @@ struct Simd {
   int lanes;
   int panel_width;  // of the block of C that stays in registers
 
-  Microkernel floats;
+  Microkernel floats, doubles;
+  void (*multiply_unpacked)(const UnpackedGemm& gemm);
   // Round a matrix with contiguous rows to bfloat16, and pair neighbouring rows or columns.
   using Pairing = void (*)(const Strided& from, int64_t rows, int64_t columns, float* to,
                            int64_t ld);
@@ -94,6 +115,7 @@ struct Simd {
   void (*depthwise)(const TapRun& run);
   // weight += the sum over the points of input * output
   void (*depthwise_weights)(const TapRun& run);
+  void (*sum_bag)(const Bag& bag);
 
   // Replaces scores by softmax(scale * scores + bias), and returns the log of the normaliser. That
   // is minus infinity if all are masked.
@@ -110,7 +132,7 @@ struct Simd {
   Transform transform_output, transform_filter_gradient;
 };
 
-constexpr int kFewRows = 4, kWidestPanel = 64;
+constexpr int kFewRows = 4, kWidestPanel = 64, kWidestGroup = 8;
 
 extern const Simd kAvx512, kAvx2, kBaseline;
 extern const Microkernel kAmx, kAvx512Pairs;

@@ -24,6 +24,7 @@ constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Doubles = double __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Pairs = uint64_t __attribute__((vector_size(4 * kLanes)));

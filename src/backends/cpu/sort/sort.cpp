@@ -1,33 +1,17 @@
-// Sorts each row. Elements become unsigned keys that have the wanted order. A stable sort goes by
-// insertion if the row is short, and otherwise by radix, lowest byte first.
+// Sorts each row. A stable sort goes by insertion if the row is short, and otherwise by radix,
+// lowest byte first.
 #include "ir/library/sort.h"
 
 #include <atomic>
 #include <utility>
 
 #include "backends/cpu/exec/library_steps.h"
+#include "backends/cpu/sort/introsort.h"
 
 namespace tarry::cpu {
 namespace {
 
-// A task with fewer elements than this costs more to start than it saves.
-constexpr int64_t kLeastTask = 4096;
-
 using Histogram = std::array<int64_t, 256>;
-
-// Both zeros get the same key, and every NaN gets the greatest. Low bits that are zero in all
-// elements, as in half types, are zero in the keys too, so the radix sort skips them.
-template <typename Key, typename Wide>
-Key key_of(Wide x) {
-  constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
-  if constexpr (std::is_integral_v<Wide>) {
-    return static_cast<Key>(x) + kSign;
-  } else {
-    using Float = std::conditional_t<sizeof(Key) == 4, float, double>;
-    const auto bits = std::bit_cast<Key>(static_cast<Float>(x));
-    return std::isnan(x) ? ~Key{0} : bits >= kSign ? kSign - (bits - kSign) : kSign + bits;
-  }
-}
 
 // How a matrix is divided between threads, and the scratch memory that this takes.
 struct Partition {
@@ -35,9 +19,9 @@ struct Partition {
       : rows(sizes[0]),
         length(sizes[1]),
         wide(ir::size_of(dtype) == 8 || length > UINT32_MAX),
-        tasks(std::clamp<int64_t>(rows * length / kLeastTask, 1, threads)) {
+        tasks(std::clamp<int64_t>(rows * length / kLeastSortTask, 1, threads)) {
     // With few rows and long ones, the threads share the radix sort of one row at a time.
-    const int64_t within = std::min<int64_t>(length / (4 * kLeastTask), threads);
+    const int64_t within = std::min<int64_t>(length / (4 * kLeastSortTask), threads);
     if (stable && within > rows) chunks = within;
     tasks = chunks > 1 ? 1 : std::min(tasks, rows);
   }
@@ -78,10 +62,10 @@ class RowSorter {
         items_[i] = {key_at(i), static_cast<Key>(i)};
         differences |= items_[i].key ^ first;
       }
-      varying |= differences;
+      if (stable_ && length_ > kLongestInsertion) varying |= differences;
     });
-    if (!stable_) {
-      std::sort(items_, items_ + length_, [](Item a, Item b) { return a.key < b.key; });
+    if (!stable_ || length_ <= kLongestLeaf) {
+      introsort(items_, length_, reinterpret_cast<Key*>(spare_));
     } else if (length_ <= kLongestInsertion) {
       insertion_sort();
     } else {
@@ -101,9 +85,7 @@ class RowSorter {
   // Beyond this length, inserting takes longer than the radix passes' sums over 256 counts.
   static constexpr int64_t kLongestInsertion = 12 * sizeof(Key);
 
-  struct Item {
-    Key key, index;
-  };
+  using Item = SortItem<Key>;
 
   void for_each_chunk(const auto& body) const {
     if (chunks_ == 1) return body(Range{0, length_}, 0);

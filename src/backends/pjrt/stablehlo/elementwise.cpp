@@ -113,6 +113,7 @@ Tensor compute(Op op, const Tensors& in) {
     case Op::Ne: return compare("NE", a, b);
     case Op::Lt: return compare("LT", a, b);
     case Op::Le: return compare("LE", a, b);
+    case Op::Exp2: return pointwise("power", {a.like(2), a});
     case Op::Log2: return logarithm(a, 2);
     case Op::Log10: return logarithm(a, 10);
     case Op::Trunc:

@@ -31,7 +31,7 @@ Tensor dot(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis) {
                                    ? ""
                                    : "lhs_batching_dimensions = [" + list(batch) +
                                          "], rhs_batching_dimensions = [" + list(batch) + "], ";
-  return a.writer->op("dot_general", {a, b}, DType::F32, dims,
+  return a.writer->op("dot_general", {a, b}, ir::math_type(a.dtype), dims,
                       "dot_dimension_numbers = #stablehlo.dot<" + batching +
                           "lhs_contracting_dimensions = [" + list({a_axis}) +
                           "], rhs_contracting_dimensions = [" + list({b_axis}) + "]>, " +
@@ -128,41 +128,45 @@ Tensors convolution(const LibraryCall& call) {
   const Tensors& in = call.inputs;
   const auto& conv = call.node.as<ir::ConvAttrs>();
   const int64_t groups = call.dims({conv.groups})[0];
-  const Dims dims = call.dims(call.node.shape), ones = {1, 1};
+  const Dims dims = call.dims(call.node.shape), ones(conv.stride.size(), 1);
   const Dims stride = call.dims(conv.stride), dilation = call.dims(conv.dilation);
   Tensor image = in[0], kernel = in[1];
   Dims before = call.dims(conv.padding), after = before;
   Dims steps = stride, image_dilation = ones, kernel_dilation = dilation;
-  std::string axes = "[b, 0, 1, f]x[o, i, 0, 1]->[b, 0, 1, f]";
-  const auto dilated = [&](int i) { return (in[0].dims[1 + i] - 1) * stride[i] + 1; };
+  const bool by_batch = op == ir::kConvWeightGrad, has_depth = ones.size() == 3;
+  const std::string s = has_depth ? "0, 1, 2" : "0, 1";
+  std::string axes = "[b, " + s + ", f]x[o, i, " + s + "]->[b, " + s + ", f]";
+  const auto dilated = [&](size_t i) { return (in[0].dims[1 + i] - 1) * stride[i] + 1; };
   if (op == ir::kConvInputGrad) {
-    kernel = kernel.writer->op("reverse", {kernel}, kernel.dtype, kernel.dims,
-                               array("dimensions", {2, 3}));
-    const Dims w = kernel.dims;
-    kernel = transpose(reshape(kernel, {groups, w[0] / groups, w[1], w[2], w[3]}), {1, 0, 2, 3, 4});
-    kernel = reshape(kernel, {w[0] / groups, groups * w[1], w[2], w[3]});
-    axes = "[b, 0, 1, f]x[i, o, 0, 1]->[b, 0, 1, f]";
+    Dims w = kernel.dims;
+    kernel = kernel.writer->op("reverse", {kernel}, kernel.dtype, w,
+                               array("dimensions", has_depth ? Dims{2, 3, 4} : Dims{2, 3}));
+    kernel = transpose(reshape(kernel, {groups, w[0] / groups, kernel.count() / w[0]}), {1, 0, 2});
+    w[0] /= groups, w[1] *= groups;
+    kernel = reshape(kernel, w);
+    axes = "[b, " + s + ", f]x[i, o, " + s + "]->[b, " + s + ", f]";
     steps = ones, image_dilation = stride;
-    for (int i : {0, 1}) {
+    for (size_t i = 0; i < ones.size(); ++i) {
       after[i] += dims[1 + i] - dilated(i);
       before[i] = dilation[i] * (kernel.dims[2 + i] - 1) - before[i];
     }
-  } else if (op == ir::kConvWeightGrad) {
+  } else if (by_batch) {
     std::swap(image, kernel);
-    axes = "[f, 0, 1, b]x[i, 0, 1, o]->[f, b, 0, 1]";
+    axes = "[f, " + s + ", b]x[i, " + s + ", o]->[f, b, " + s + "]";
     steps = dilation, kernel_dilation = stride;
-    for (int i : {0, 1}) {
+    for (size_t i = 0; i < ones.size(); ++i)
       after[i] = dilation[i] * (dims[2 + i] - 1) + dilated(i) - image.dims[1 + i] - before[i];
-    }
   }
-  const bool by_batch = op == ir::kConvWeightGrad;
+  std::string padding;
+  for (size_t i = 0; i < ones.size(); ++i)
+    padding += (i == 0 ? "[" : ", [") + list({before[i], after[i]}) + "]";
   if (image.dtype != kernel.dtype) image = widen(image), kernel = widen(kernel);
   return {image.writer->op("convolution", {image, kernel}, DType::F32, dims,
                            "dimension_numbers = #stablehlo.conv<" + axes + ">, " +
-                               array("window_strides", steps) + ", padding = dense<[[" +
-                               list({before[0], after[0]}) + "], [" + list({before[1], after[1]}) +
-                               "]]> : tensor<2x2xi64>, " + array("lhs_dilation", image_dilation) +
-                               ", " + array("rhs_dilation", kernel_dilation) +
+                               array("window_strides", steps) + ", padding = dense<[" + padding +
+                               "]> : tensor<" + std::to_string(ones.size()) + "x2xi64>, " +
+                               array("lhs_dilation", image_dilation) + ", " +
+                               array("rhs_dilation", kernel_dilation) +
                                ", feature_group_count = " + list({by_batch ? 1 : groups}) +
                                " : i64, batch_group_count = " + list({by_batch ? groups : 1}) +
                                " : i64, " + kFullPrecision)};
@@ -196,14 +200,16 @@ Tensors attention_gradient(const LibraryCall& call) {
 // A scan is a reduce_window that ends at each element. Compilers run this form in linear time.
 Tensors scan(const LibraryCall& call) {
   const Tensor& x = call.inputs[0];
-  const Combine combine = call.node.as<ir::ScanAttrs>().combine;
-  const int64_t length = x.dims.back();
+  const auto [combine, axis] = call.node.as<ir::ScanAttrs>();
+  const int64_t length = x.dims[axis];
+  const int64_t inner =
+      std::accumulate(x.dims.begin() + axis + 1, x.dims.end(), int64_t{1}, std::multiplies());
   const DType wide = ir::is_float(x.dtype) ? DType::F64 : x.dtype;
-  const Tensor rows = reshape(convert(x, wide), {x.count() / length, length});
+  const Tensor rows = reshape(convert(x, wide), {x.count() / length / inner, length, inner});
   const Tensor totals =
       x.writer->op("reduce_window", {rows, identity_of(*x.writer, combine, wide)}, wide, rows.dims,
-                   array("window_dimensions", {1, length}) + ", padding = dense<[[0, 0], [" +
-                       list({length - 1, 0}) + "]]> : tensor<2x2xi64>",
+                   array("window_dimensions", {1, length, 1}) + ", padding = dense<[[0, 0], [" +
+                       list({length - 1, 0}) + "], [0, 0]]> : tensor<3x2xi64>",
                    combiner(combine, wide));
   return {reshape(elementwise(Op::Cast, x.dtype, {totals}), x.dims)};
 }

@@ -36,15 +36,14 @@ bool risks_simplification(const ir::Graph& graph, const Node& node, size_t opera
   };
   if (!ir::is_float(node.dtype)) return false;
   const Node& made = producer(operand);
+  const bool is_power = made.op == Op::Exp || made.op == Op::Exp2 || made.op == Op::Pow;
   switch (node.op) {
-    case Op::Div:
-      return made.op == Op::Div ||
-             (operand == 1 && (made.op == Op::Exp || made.op == Op::Pow || made.op == Op::Const));
+    case Op::Div: return made.op == Op::Div || (operand == 1 && (is_power || made.op == Op::Const));
     case Op::Mul: return operand == 1 && made.op == Op::Exp && producer(0).op == Op::Exp;
     case Op::Log:
     case Op::Log2:
     case Op::Log10:
-    case Op::Pow: return made.op == Op::Exp || made.op == Op::Pow || made.op == Op::Sqrt;
+    case Op::Pow: return is_power || made.op == Op::Sqrt;
     case Op::Sqrt: return made.op == Op::Mul && made.inputs[0].node == made.inputs[1].node;
     default: return false;
   }

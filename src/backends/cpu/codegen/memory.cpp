@@ -1,0 +1,122 @@
+#include "backends/cpu/codegen/memory.h"
+
+#include <bit>
+
+#include "backends/cpu/codegen/math.h"
+#include "backends/cpu/machine/isa.h"
+
+namespace tarry::cpu {
+namespace {
+
+using ir::DType;
+
+std::string alignment(DType dtype) { return "align " + std::to_string(ir::size_of(dtype)); }
+
+// Puts zeros between the lanes.
+Reg spread(const Reg& x, int spacing) {
+  const auto source = [&](int i) { return i % spacing == 0 ? i / spacing : x.lanes; };
+  return spacing == 1 ? x : shuffle(x, x.like(0), x.lanes * spacing, source);
+}
+
+// Calls one of LLVM's masked loads or stores. A store takes its value first, and a load last.
+Reg masked(const Address& at, Reg data, const Lanes& lanes, bool stores) {
+  Writer& out = *lanes.writer;
+  const std::string verb = at.offsets ? stores ? "scatter" : "gather" : stores ? "store" : "load";
+  const std::string vector = "v" + std::to_string(data.lanes);
+  const std::string name =
+      "llvm.masked." + verb + "." + vector + (ir::is_float(data.dtype) ? "f" : "i") +
+      std::to_string(8 * ir::size_of(data.dtype)) + "." + (at.offsets ? vector : "") + "p0";
+  const Reg on =
+      spread(lanes.mask ? lanes.mask : out.integer(1, DType::Bool, lanes.width), at.spacing);
+  std::vector<std::pair<std::string, std::string>> args = {
+      {at.offsets ? vector_of("ptr", lanes.width) : "ptr",
+       alignment(data.dtype) + " " + (at.offsets ? offset(at.pointer, at.offsets) : at.pointer)},
+      {on.type(), on.name}};
+  args.emplace(stores ? args.begin() : args.end(), data.type(), data.name);
+  data.name = out.call(stores ? "void" : data.type(), name, args);
+  return data;
+}
+
+// Picks the elements at `positions` from a table that fills two AVX-512 registers.
+Reg look_up(const Reg& table, const Reg& positions) {
+  const int width = table.lanes / 2, count = positions.lanes;
+  if (count > width) {
+    const auto half = [&](int first) {
+      return look_up(table, lanes_of(positions, positions, first, width));
+    };
+    const Reg low = half(0), high = half(width);
+    return lanes_of(low, high, 0, count);
+  }
+  const std::string element = width == 32 ? "hi" : width == 16 ? "d" : "q";
+  const Reg picked =
+      table.writer->call("llvm.x86.avx512.vpermi2var." + element + ".512",
+                         {lanes_of(table, table, 0, width),
+                          shuffle(positions, positions, width, [&](int i) { return i % count; }),
+                          lanes_of(table, table, width, width)});
+  return lanes_of(picked, picked, 0, count);
+}
+
+// Pooling, padding, resampling and small strides read elements that lie close together, between
+// those of the first lane and the last. Loading that range and permuting it takes a third of the
+// time of a gather.
+Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
+  constexpr int kTableBytes = 128;
+  const auto anywhere = [&] { return masked(at, idle, lanes, false); };
+  const int size = ir::size_of(idle.dtype);
+  if (isa() != Isa::Avx512 || size == 1) return anywhere();
+  Writer& out = *lanes.writer;
+  const Reg first = lane(at.offsets, out.integer(0));
+  const Reg last =
+      lane(at.offsets, (lanes.count ? lanes.count : out.integer(lanes.width)) - out.integer(1));
+  const Reg low = emit_combine(ir::Combine::Min, first, last);
+  const Reg span = emit_combine(ir::Combine::Max, first, last) - low;
+  const Reg within = at.offsets - splat(low, lanes.width);
+  Reg is_between = compare("ule", within, splat(span, lanes.width));
+  if (lanes.mask) is_between = select(lanes.mask, is_between, is_between.like(1));
+  const auto nearby = [&] {
+    const DType word = size == 2 ? DType::I16 : size == 4 ? DType::I32 : DType::I64;
+    const auto in_elements = [&](const Reg& bytes) {
+      return emit_cast(instruction("lshr", bytes, bytes.like(std::bit_width(size - 1U))), word);
+    };
+    const int count = kTableBytes / size;
+    const Reg needed =
+        compare("ule", out.lane_numbers(count, word), splat(in_elements(span), count));
+    const Reg table = masked({offset(at.pointer, low)}, out.integer(0, word, count),
+                             {.writer = &out, .width = count, .mask = needed}, false);
+    return conversion("bitcast", look_up(table, in_elements(within)), idle.dtype);
+  };
+  return branch(
+      instruction("and", all_of(is_between), compare("ult", span, span.like(kTableBytes))), nearby,
+      anywhere);
+}
+
+}  // namespace
+
+Reg load(const Address& at, DType dtype, const Lanes& lanes) {
+  // Lanes past the end are set to one, because no arithmetic is slow on that value.
+  Reg stored = Reg{lanes.writer, "", stored_type(dtype), lanes.width * at.spacing}.like(
+      ir::is_half(dtype) ? 0x3c00 : 1);
+  if (at.offsets) {
+    stored = gather(at, stored, lanes);
+  } else if (at.spacing > 1 || lanes.mask) {
+    stored = masked(at, stored, lanes, false);
+  } else {
+    stored.name = lanes.writer->assign("load " + stored.type() + ", ptr " + at.pointer + ", " +
+                                       alignment(dtype));
+  }
+  if (at.spacing > 1)
+    stored = shuffle(stored, stored, lanes.width, [&](int i) { return i * at.spacing; });
+  return from_stored(stored, dtype);
+}
+
+void store(const Address& at, const Reg& value, const Lanes& lanes) {
+  const Reg stored = spread(to_stored(value), at.spacing);
+  if (at.offsets || at.spacing > 1 || lanes.mask) {
+    masked(at, stored, lanes, true);
+  } else {
+    lanes.writer->line("store " + stored.typed() + ", ptr " + at.pointer + ", " +
+                       alignment(value.dtype));
+  }
+}
+
+}  // namespace tarry::cpu

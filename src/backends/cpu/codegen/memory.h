@@ -1,0 +1,24 @@
+// Loads and stores of vectors, whose elements may be adjacent, evenly spaced or anywhere.
+#pragma once
+
+#include "backends/cpu/codegen/writer.h"
+
+namespace tarry::cpu {
+
+struct Address {
+  std::string pointer;
+  int spacing = 1;   // from one lane to the next, in elements
+  Reg offsets = {};  // if set, the bytes from `pointer` to each lane's element
+};
+
+// The lanes that take part: all of them, or in the last vector of a row the first `count`.
+struct Lanes {
+  Writer* writer;
+  int width = 1;
+  Reg count = {}, mask = {};
+};
+
+Reg load(const Address& at, ir::DType dtype, const Lanes& lanes);
+void store(const Address& at, const Reg& value, const Lanes& lanes);
+
+}  // namespace tarry::cpu

@@ -1,0 +1,162 @@
+#include "backends/cpu/schedule/short_rows.h"
+
+#include <algorithm>
+
+namespace tarry::cpu {
+namespace {
+
+using ir::Op;
+
+// Each length gets a kernel of its own, so longer rows must come with more work.
+constexpr int64_t kTinyRow = 4, kLeastTinyRows = 64, kShortRow = 16, kLeastElements = 1 << 16;
+constexpr int64_t kLeastRows = 16, kMostInstructions = 512;
+// Elements that lie further apart would have to be gathered.
+constexpr int64_t kWidestSpacing = 4;
+// An operand is copied only if each of its elements is read this often.
+constexpr int64_t kLeastReuse = 16;
+
+// One comparison leaves one guard, so other programs still serve all their sizes.
+bool has_short_rows(const LoopNest& nest) {
+  const ir::Int length = nest.loops.back(), elements = ir::numel(nest.loops);
+  return max(min(kTinyRow - length, elements - kLeastTinyRows * length),
+             min(kShortRow - length, elements - kLeastElements)) >= 0;
+}
+
+bool is_worth_transposing(const LoopNest& nest, const Instruction& inst) {
+  if (inst.op != Op::Buffer) return false;
+  const ir::Shape& strides = nest.operands[inst.operand].window.strides;
+  if (strides.end()[-2] <= 1) return false;
+  ir::Int reuse = 1;
+  for (size_t loop = 0; loop + 2 < strides.size(); ++loop) {
+    if (strides[loop] == 0) reuse *= nest.loops[loop];
+  }
+  return reuse >= kLeastReuse;
+}
+
+bool can_unroll(const LoopNest& nest) {
+  const auto is_near = [&](const Instruction& inst) {
+    return inst.operand < 0 || inst.op == Op::Iota || is_worth_transposing(nest, inst) ||
+           nest.operands[inst.operand].window.strides.end()[-2] <= kWidestSpacing;
+  };
+  const ir::Int length = nest.loops.back();
+  return nest.index_axes.empty() && nest.loops.end()[-2] >= kLeastRows &&
+         length * std::ssize(nest.operands) <= kMostOperands &&
+         length * std::ssize(nest.code) <= kMostInstructions &&
+         std::ranges::all_of(nest.code, is_near);
+}
+
+// Returns a nest that copies the operand with its last two loops exchanged. `operand` then refers
+// to that copy.
+LoopNest transpose_operand(Access& operand, const std::function<int(ir::Int)>& new_storage) {
+  const int rank = operand.window.rank();
+  ir::Shape sizes = operand.window.sizes;
+  for (int loop = 0; loop < rank; ++loop) {
+    if (operand.window.strides[loop] == 0) sizes[loop] = 1;
+  }
+  ir::Axes order = ir::all_axes(rank);
+  std::swap(order[rank - 2], order[rank - 1]);
+  const ir::Window layout = ir::laid_out(sizes, order);
+  const int storage = new_storage(ir::numel(sizes) * ir::size_of(operand.dtype));
+  LoopNest copy{ir::permuted(layout, order).sizes,
+                {{operand.storage, operand.dtype, ir::permuted(operand.window, order)},
+                 {storage, operand.dtype, ir::permuted(layout, order)}},
+                {{Op::Buffer, operand.dtype, {}, 0}, {Op::Update, operand.dtype, {0}, 1}}};
+  operand = {storage, operand.dtype, {operand.window.sizes, layout.strides, 0}};
+  return copy;
+}
+
+class Unroller {
+ public:
+  explicit Unroller(const LoopNest& nest)
+      : old_(nest), new_(nest), length_(nest.loops.back().fixed()) {}
+
+  LoopNest run() && {
+    new_.loops = without_last(old_.loops, 1);
+    new_.operands.clear();
+    new_.code.clear();
+    for (LoopNest::OuterReduction& reduction : new_.outer_reductions) reduction.operands.clear();
+    new_.whole_rows = new_.transposes = false;
+    new_.unrolled = true;
+    for (const Instruction& inst : old_.code) {
+      std::vector<int> own;
+      for (int64_t column = 0; column < (varies(inst) ? length_ : 1); ++column)
+        own.push_back(inst.op == Op::Reduce ? reduce(inst) : repeat(inst, column));
+      copies_.push_back(std::move(own));
+    }
+    return std::move(new_);
+  }
+
+ private:
+  // A nest has at least two loops.
+  static ir::Shape without_last(ir::Shape list, ir::Int filler) {
+    list.pop_back();
+    if (list.size() < 2) list.insert(list.begin(), filler);
+    return list;
+  }
+
+  bool varies(const Instruction& inst) const {
+    if (inst.operand >= 0 && old_.operands[inst.operand].window.strides.back() != 0) return true;
+    return inst.op != Op::Reduce &&
+           std::ranges::any_of(inst.args, [&](int arg) { return copies_[arg].size() > 1; });
+  }
+
+  int add(Instruction inst) {
+    new_.code.push_back(std::move(inst));
+    return static_cast<int>(new_.code.size()) - 1;
+  }
+
+  int copy_of(int old, int64_t column) const { return copies_[old][column % copies_[old].size()]; }
+
+  int reduce(const Instruction& inst) {
+    const ir::DType wide = ir::math_type(inst.dtype);
+    int total = -1;
+    for (int64_t column = 0; column < length_; ++column) {
+      const int term = add({Op::Cast, wide, {copy_of(inst.args[0], column)}});
+      total = column == 0 ? term : add({op_of(inst.combine), wide, {total, term}});
+    }
+    return add({Op::Cast, inst.dtype, {total}});
+  }
+
+  int repeat(Instruction inst, int64_t column) {
+    for (int& arg : inst.args) arg = copy_of(arg, column);
+    if (inst.operand < 0) return add(std::move(inst));
+    const int old = std::exchange(inst.operand, static_cast<int>(new_.operands.size()));
+    ir::Window& window = new_.operands.emplace_back(old_.operands[old]).window;
+    window = {new_.loops, without_last(window.strides, 0),
+              window.offset + column * window.strides.back()};
+    for (size_t i = 0; i < old_.outer_reductions.size(); ++i) {
+      if (old_.outer_reductions[i].operands[0] != old) continue;
+      new_.outer_reductions[i].operands.push_back(inst.operand);
+      if (window.strides.back() == 0)
+        inst.args[0] = add({Op::Reduce, inst.dtype, {inst.args[0]}, -1, inst.combine});
+    }
+    return add(std::move(inst));
+  }
+
+  const LoopNest& old_;
+  LoopNest new_;
+  int64_t length_;
+  std::vector<std::vector<int>> copies_;  // of each old instruction: one, or one for each column
+};
+
+}  // namespace
+
+std::vector<LoopNest> vectorize_short_rows(LoopNest nest,
+                                           const std::function<int(ir::Int)>& new_storage) {
+  std::vector<LoopNest> nests;
+  const bool is_short = has_short_rows(nest);
+  if (is_short && can_unroll(nest)) {
+    for (const Instruction& inst : nest.code) {
+      if (!is_worth_transposing(nest, inst)) continue;
+      nests.push_back(transpose_operand(nest.operands[inst.operand], new_storage));
+      nests.back().records = nest.records;
+    }
+    nest = Unroller(nest).run();
+  } else if (is_short) {
+    while (nest.lanes > kTinyRow && nest.loops.back() <= nest.lanes / 2) nest.lanes /= 2;
+  }
+  nests.push_back(std::move(nest));
+  return nests;
+}
+
+}  // namespace tarry::cpu
