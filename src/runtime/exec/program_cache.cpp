@@ -52,6 +52,7 @@ BoundProgram ProgramCache::bind_or_compile(const Trace& trace, std::vector<int>&
       std::rotate(variants->begin(), variants->begin() + i, variants->begin() + i + 1);
       return *std::move(bound);
     }
+    if (splits = repeats_.splits_for(trace); !splits.empty()) return {};
   } while (!Executor::compile_off_stream([&] { program = compile(trace, device_, splits); }));
   if (!program) return {};
   auto bound = runtime::bind(program, numbers, trace.threads);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/exec/program.h"
+#include "runtime/trace/repeats.h"
 #include "support/lru.h"
 
 namespace tarry::runtime {
@@ -31,6 +32,7 @@ class ProgramCache {
   Device& device_;
   Lru<Words, Variants, WordsHash> programs_;
   Lru<Words, Entry, WordsHash> bindings_;
+  RepeatHistory repeats_;
   Words key_;  // reused to avoid allocations
   int64_t cost_since_trim_ = 0;
 };

@@ -31,8 +31,12 @@ Value nonzero_divisor(X y, const std::string& op) {
 Value overshoots(X rest, X y) { return (rest != 0) & ((rest < 0) != (y < 0)); }
 
 Value floor_divide(X x, X divisor) {
-  const Value y = nonzero_divisor(divisor, "floor_divide"), rest = x % y;
-  if (!is_float(x.dtype)) return x / y - cast(overshoots(rest, y), x.dtype);
+  const Value y = nonzero_divisor(divisor, "floor_divide");
+  if (!is_float(x.dtype)) {
+    const Value quotient = x / y;
+    return quotient - cast(overshoots(x - quotient * y, y), x.dtype);
+  }
+  const Value rest = x % y;
   // As Python does: the quotient of x - rest is almost an integer, and is rounded to the nearest.
   const Value quotient = (x - rest) / y - cast(overshoots(rest, y), x.dtype),
               below = floor(quotient);

@@ -77,6 +77,32 @@ Results sort_along(const Args& a) {
   return {values, indices};
 }
 
+// Moves squares of `factor` by `factor` from the channels to the pixels, or back.
+template <bool kToPixels>
+Results shuffle_pixels(const Args& a) {
+  const Value x = a.tensor(0);
+  const Int factor = a.integer(1);
+  require(x.rank() >= 3 && factor > 0 && factor <= 1 << 16 && numel(x.shape()) != 0);
+  require(kToPixels ? x.size(-3) % (factor * factor) == 0
+                    : x.size(-2) % factor == 0 && x.size(-1) % factor == 0);
+  Shape shape = x.shape();
+  Int &channels = shape.end()[-3], &height = shape.end()[-2], &width = shape.back();
+  const Int batch = numel({shape.begin(), shape.end() - 3});
+  Value squares;
+  if (kToPixels) {
+    channels = channels / (factor * factor);
+    squares =
+        permute(reshape(x, {batch, channels, factor, factor, height, width}), {0, 1, 4, 2, 5, 3});
+    height *= factor, width *= factor;
+  } else {
+    height = height / factor, width = width / factor;
+    squares =
+        permute(reshape(x, {batch, channels, height, factor, width, factor}), {0, 1, 3, 5, 2, 4});
+    channels *= factor * factor;
+  }
+  return reshape(squares, shape);
+}
+
 Results top_k(const Args& a) {
   const Value x = a.tensor(0);
   a.require_dtype(0, x.dtype != DType::Bool);
@@ -91,6 +117,8 @@ Results top_k(const Args& a) {
 const Table kTable = {
     {"cat", cat, {.layout = Layout::SharedFormat}},
     {"flip", flip, {.layout = Layout::Elementwise}},
+    {"pixel_shuffle", shuffle_pixels<true>, kMemoryFormat},
+    {"pixel_unshuffle", shuffle_pixels<false>, kMemoryFormat},
     {"roll", roll, kMemoryFormat},
     {"sort.stable", sort_along, {.layout = Layout::Elementwise}},
     {"topk", top_k},

@@ -1,5 +1,5 @@
 // Padding, upsampling and adaptive pooling: along one axis after another, each output is a weighted
-// sum of some inputs. A gradient scatters to the same positions with the same weights.
+// sum of some inputs. Most gradients scatter to the same positions with the same weights.
 #include <algorithm>
 
 #include "torch/ops/indexing.h"
@@ -69,7 +69,7 @@ Value gradient(const Args& a, int shift, int axes, const Shape& input, Method me
     shape[axis] = line.input;
     Place total = scratch(shape, grad.dtype);
     total.window = laid_out(shape, layout);
-    write(total, constant(0, grad.dtype));
+    write(permute(total, layout), constant(0, grad.dtype));
     for (const Tap& tap : method(line)) {
       const Shape terms = broadcast_shapes(grad.shape(), tap.position.shape());
       scatter(expand_after(indexed_along(total, axis), 1, terms), {tap.position}, tap.weigh(grad),
@@ -122,13 +122,42 @@ Results pad_backward(const Args& a) {
   return gradient(a, 1, kAxes, a.shape(1), kMethod);
 }
 
-Taps adaptive_average(const Line& l) {
-  const Value input = size_value(l.input), output = size_value(l.output);
-  const Value start = l.outputs() * input / output,
-              end = (l.outputs(1) * input + output - 1) / output;
+// Where the elements at `at` of an axis of size `from` start and end in one of size `to`.
+std::array<Value, 2> overlap(X at, Int from, Int to) {
+  return {at * size_value(to) / size_value(from),
+          ((at + 1) * size_value(to) + size_value(from - 1)) / size_value(from)};
+}
+
+// The inputs that overlap each output. A few are taps of their own, which fuse better than a sum.
+Taps overlapping(const Line& l, const std::function<Value(X input)>& count_for) {
+  const std::array<Value, 2> range = overlap(l.outputs(), l.output, l.input);
+  const Value &start = range[0], &end = range[1];
+  const auto tap = [&](X position) {
+    return Tap{position, 1 / cast(count_for(position), math_type(l.dtype)), position < end};
+  };
   const Int longest = l.input / l.output + min(l.input % l.output * 2, 2);
-  const Value position = start + along(iota({longest}, 0), 0, l.rank + 1);
-  return {{position, 1 / cast(end - start, math_type(l.dtype)), position < end}};
+  for (const int count : {2, 4, 8, 12}) {
+    if (longest > count) continue;
+    Taps taps;
+    for (int i = 0; i < count; ++i) taps.push_back(tap(start + i));
+    return taps;
+  }
+  return {tap(start + along(iota({longest}, 0), 0, l.rank + 1))};
+}
+
+Value window_length(X at, Int windows, Int size) {
+  const auto [start, end] = overlap(at, windows, size);
+  return end - start;
+}
+
+Taps adaptive_average(const Line& l) {
+  const Value length = window_length(l.outputs(), l.output, l.input);
+  return overlapping(l, [&](X) { return length; });
+}
+
+// The gradient reads from the windows that each element lies in.
+Taps adaptive_spread(const Line& l) {
+  return overlapping(l, [&](X window) { return window_length(window, l.input, l.output); });
 }
 
 template <int kAxes>
@@ -144,7 +173,8 @@ Results adaptive_pool_backward(const Args& a) {
   const Shape& output = a.shape(0);
   require(std::ssize(output) > kAxes && a.dtype(0) == a.dtype(1) &&
           output == resized(a.shape(1), {output.end() - kAxes, output.end()}));
-  return gradient(a, 1, kAxes, a.shape(1), adaptive_average);
+  a.require_dtype(0, is_float(a.dtype(0)) && !is_half(a.dtype(0)));
+  return resample(a, kAxes, a.shape(1), adaptive_spread);
 }
 
 // How far apart the outputs are, in inputs. `scales` is the argument of the first axis's scale.

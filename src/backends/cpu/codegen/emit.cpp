@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 #include "backends/cpu/codegen/kernel.h"
 #include "backends/cpu/codegen/math.h"
@@ -286,8 +287,16 @@ class Emitter {
                lane_offsets(operand);
       }
       case Op::Buffer:
+        if (!spec_.operands[inst.operand].packed) return load(address(i), inst.dtype, active_);
+        return load_field(address(i), static_cast<int>(inst.bits), inst.dtype, active_);
       case Op::Gather: return load(address(i), inst.dtype, active_);
       case Op::Update: {
+        if (const KernelOperand& operand = spec_.operands[inst.operand]; operand.packed) {
+          fields_.push_back(argument(inst.args[0]));
+          if (inst.bits + 1 == operand.spacing)
+            store_fields(address(i), std::exchange(fields_, {}), active_);
+          return {};
+        }
         const Address to = address(i);
         const Reg value = argument(inst.args[0]);
         const bool assigns = inst.combine == Combine::Assign;
@@ -349,6 +358,7 @@ class Emitter {
   int stage_ = 0;
   Lanes active_{&out_};
   Reg column_;
+  std::vector<Reg> fields_;  // that wait for the last one of a packed store
 };
 
 }  // namespace

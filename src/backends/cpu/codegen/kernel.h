@@ -20,7 +20,8 @@ struct KernelOperand {
   ir::DType dtype;
   Motion motion;
   bool overwritten = false;  // the kernel stores to this memory too, so it cannot be read twice
-  int spacing = 0;  // a small stride in elements, if known; it is then read in whole vectors
+  int spacing = 0;      // a small stride in elements, if known; it is then read in whole vectors
+  bool packed = false;  // the kernel uses all `spacing` fields of each element, in order
 };
 
 // Besides the elementwise ops and Const, `op` may be one of these:
@@ -33,7 +34,7 @@ struct Instruction {
   std::vector<int> args = {};
   int operand = -1;
   ir::Combine combine = ir::Combine::Assign;
-  int64_t bits = 0;  // of a Const: the integer, or the bits of the double
+  int64_t bits = 0;  // of a Const: the integer, or the bits of the double. Else a packed field.
 };
 
 struct KernelSpec {

@@ -20,8 +20,8 @@ Words key_of(const KernelSpec& spec) {
   const auto word = [](auto value) { return static_cast<int64_t>(value); };
   Words key = {spec.lanes, std::ssize(spec.operands)};
   for (const KernelOperand& operand : spec.operands) {
-    key.push_back(operand.spacing << 24 | word(operand.dtype) << 16 | word(operand.motion) << 8 |
-                  word(operand.overwritten));
+    key.push_back(word(operand.packed) << 32 | operand.spacing << 24 | word(operand.dtype) << 16 |
+                  word(operand.motion) << 8 | word(operand.overwritten));
   }
   for (const Instruction& step : spec.code) {
     key.insert(key.end(), {std::ssize(step.args) << 24 | word(step.op) << 16 |

@@ -90,7 +90,32 @@ Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
       anywhere);
 }
 
+Lanes for_all_fields(const Lanes& lanes, int fields) {
+  Lanes all{lanes.writer, lanes.width * fields};
+  if (lanes.mask)
+    all.mask = shuffle(lanes.mask, lanes.mask, all.width, [&](int i) { return i / fields; });
+  return all;
+}
+
 }  // namespace
+
+Reg load_field(const Address& at, int field, DType dtype, const Lanes& lanes) {
+  const Reg all = load({at.pointer}, stored_type(dtype), for_all_fields(lanes, at.spacing));
+  return from_stored(shuffle(all, all, lanes.width, [&](int i) { return i * at.spacing + field; }),
+                     dtype);
+}
+
+void store_fields(const Address& at, const std::vector<Reg>& fields, const Lanes& lanes) {
+  const int count = at.spacing, width = lanes.width;
+  const auto pair = [&](int first) {
+    const Reg a = to_stored(fields[std::min(first, count - 1)]);
+    return lanes_of(a, to_stored(fields[std::min(first + 1, count - 1)]), 0, 2 * width);
+  };
+  const Reg low = pair(0), high = pair(2);
+  store({at.pointer},
+        shuffle(low, high, count * width, [&](int i) { return i % count * width + i / count; }),
+        for_all_fields(lanes, count));
+}
 
 Reg load(const Address& at, DType dtype, const Lanes& lanes) {
   // Lanes past the end are set to one, because no arithmetic is slow on that value.

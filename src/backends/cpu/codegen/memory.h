@@ -18,6 +18,11 @@ struct Lanes {
   Reg count = {}, mask = {};
 };
 
+// These move `spacing` adjacent fields for each lane at once. They need no mask but in the last
+// vector.
+Reg load_field(const Address& at, int field, ir::DType dtype, const Lanes& lanes);
+void store_fields(const Address& at, const std::vector<Reg>& fields, const Lanes& lanes);
+
 Reg load(const Address& at, ir::DType dtype, const Lanes& lanes);
 void store(const Address& at, const Reg& value, const Lanes& lanes);
 

@@ -181,8 +181,12 @@ class InputGradient : public DenseStep {
       Gemm gemm{patches.matrix(), weight,          phase_result, g.in_channels,
                 pixels,           filters.columns, depth};
       gemm.epilogue.run = [&](Range rows, Range columns) {
-        for (int64_t row = rows.begin; row < rows.end; ++row) {
-          float* to = result + g.input_pixel(phase, patches, row) * g.in_channels + columns.begin;
+        for (int64_t row = rows.begin, pixel = 0, left = 0; row < rows.end;
+             ++row, --left, pixel += g.stride_x) {
+          if (left == 0)
+            pixel = g.input_pixel(phase, patches, row),
+            left = patches.grid_width - row % patches.grid_width;
+          float* to = result + pixel * g.in_channels + columns.begin;
           if (depth == 0) {
             std::fill_n(to, columns.size(), 0.0F);
           } else {

@@ -1,6 +1,7 @@
 #include "backends/cpu/conv/im2col.h"
 
 #include <algorithm>
+#include <array>
 
 namespace tarry::cpu {
 
@@ -20,9 +21,47 @@ std::vector<Patches> Patches::split(int64_t groups) const {
   return parts;
 }
 
+// With one channel, the long runs are those of one tap along a line of the grid. They make a square
+// that is then transposed.
+void Patches::copy_by_taps(Range rows, Range columns, float* to, int64_t ld) const {
+  constexpr int64_t kPoints = 64, kTaps = 32;
+  alignas(64) std::array<float, kTaps * kPoints> square;  // NOLINT(*-pro-type-member-init)
+  const auto copy_run = [&](const Line& line, const Tap& tap, Range points, float* run) {
+    const int64_t pixel = first_pixel(line, tap);
+    const float* const from = reinterpret_cast<const float*>(images) + std::max<int64_t>(pixel, 0);
+    while (points.size() > 0 && (pixel < 0 || (points.end - 1) * step_x + tap.x >= width))
+      run[--points.end - points.begin] = 0;
+    for (; points.size() > 0 && points.begin * step_x + tap.x < 0; ++points.begin) *run++ = 0;
+    if (step_x == 1 && points.size() > 0) {
+      std::copy_n(from + points.begin + tap.x, points.size(), run);
+    } else {
+      for (int64_t i = points.begin; i < points.end; ++i) *run++ = from[i * step_x + tap.x];
+    }
+  };
+  for_blocks(rows, kPoints, [&](Range some) {
+    for_blocks(columns, kTaps, [&](Range group) {
+      for (int64_t row = some.begin, count = 0; row < some.end; row += count) {
+        const Line line = line_at(row / grid_width);
+        const int64_t first = row % grid_width;
+        count = std::min(grid_width - first, some.end - row);
+        for (int64_t i = 0; i < group.size(); ++i)
+          copy_run(line, taps[group.begin + i], {first, first + count},
+                   &square[i * kPoints + row - some.begin]);
+      }
+      Matrix::of(square.data(), 1, kPoints)
+          .copy({0, some.size()}, {0, group.size()},
+                to + (some.begin - rows.begin) * ld + group.begin - columns.begin, ld, false);
+    });
+  });
+}
+
 // Works on the longest runs that are strided in the image: along a line of the grid, and across
 // taps that are neighbours.
 void Patches::copy(Range rows, Range columns, float* to, int64_t ld) const {
+  // A long line of taps is one run, even with one channel.
+  const bool has_long_runs = taps.size() >= 8 && taps[7].x == taps[0].x + 7;
+  if (pitch == 1 && dtype == ir::DType::F32 && !has_long_runs)
+    return copy_by_taps(rows, columns, to, ld);
   const Simd& kernels = simd();
   for (int64_t row = rows.begin; row < rows.end;) {
     const Line line = line_at(row / grid_width);

@@ -43,6 +43,9 @@ class Patches : public Source {
   int64_t pitch = 0;  // from one pixel to the next, in elements
   int64_t grid_depth = 0, grid_height = 0, grid_width = 0, step_z = 1, step_y = 1, step_x = 1;
   std::vector<Tap> taps;
+
+ private:
+  void copy_by_taps(Range rows, Range columns, float* to, int64_t ld) const;
 };
 
 // Whether the channels can be read as pairs without a copy. If so, `in_pairs` gives that view.

@@ -61,7 +61,7 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
     if (inst.op == Op::Update && inst.args.size() > 1) scattered_ = inst.operand;
   }
   if (writes.size() == 1 && nest.outer_reductions.empty() && scattered_ < 0 &&
-      std::ranges::count(reads, writes[0]) == 0) {
+      nest.packed.empty() && std::ranges::count(reads, writes[0]) == 0) {
     only_store = *std::ranges::find(nest.operands, writes[0], &Access::storage);
   }
   KernelSpec spec{{}, nest.code, nest.lanes};
@@ -73,6 +73,7 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
                                  ? static_cast<int>(operand.window.strides.back().fixed())
                                  : 0});
   }
+  for (int operand : nest.packed) spec.operands[operand].packed = true;
   for (const Instruction& inst : nest.code) {
     const bool is_stored =
         inst.op == Op::Update && inst.args.size() == 1 && inst.combine == ir::Combine::Assign;

@@ -29,6 +29,7 @@ struct LoopNest {
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
   bool transposes = false;  // some operand is contiguous from row to row instead
   bool unrolled = false;    // see schedule/short_rows.h; its innermost strides are small constants
+  std::vector<int> packed = {};  // those of its operands that are packed: see KernelOperand
 };
 
 // Work is counted in vector instructions times lanes. Below this, a fork and join costs more.

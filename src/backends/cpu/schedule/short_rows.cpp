@@ -45,6 +45,13 @@ bool can_unroll(const LoopNest& nest) {
          std::ranges::all_of(nest.code, is_near);
 }
 
+// Whether it gathers single elements, and not whole rows.
+bool picks_each_element(const LoopNest& nest) {
+  return std::ranges::any_of(nest.code, [&](const Instruction& inst) {
+    return inst.op == Op::Gather && nest.operands[inst.operand].window.strides.back() == 0;
+  });
+}
+
 // Returns a nest that copies the operand with its last two loops exchanged. `operand` then refers
 // to that copy.
 LoopNest transpose_operand(Access& operand, const std::function<int(ir::Int)>& new_storage) {
@@ -117,10 +124,22 @@ class Unroller {
     return add({Op::Cast, inst.dtype, {total}});
   }
 
+  bool is_packed(const Instruction& inst) const {
+    const ir::Shape& strides = old_.operands[inst.operand].window.strides;
+    return inst.op != Op::Iota && inst.combine == ir::Combine::Assign && strides.back() == 1 &&
+           strides.end()[-2] == length_;
+  }
+
   int repeat(Instruction inst, int64_t column) {
     for (int& arg : inst.args) arg = copy_of(arg, column);
     if (inst.operand < 0) return add(std::move(inst));
+    const bool packed = is_packed(inst);
     const int old = std::exchange(inst.operand, static_cast<int>(new_.operands.size()));
+    if (packed && column > 0) {
+      --inst.operand, inst.bits = column;
+      return add(std::move(inst));
+    }
+    if (packed) new_.packed.push_back(inst.operand);
     ir::Window& window = new_.operands.emplace_back(old_.operands[old]).window;
     window = {new_.loops, without_last(window.strides, 0),
               window.offset + column * window.strides.back()};
@@ -152,6 +171,9 @@ std::vector<LoopNest> vectorize_short_rows(LoopNest nest,
       nests.back().records = nest.records;
     }
     nest = Unroller(nest).run();
+  } else if (is_short && !nest.transposes && picks_each_element(nest) &&
+             nest.loops.back() <= kTinyRow) {
+    nest.lanes = 1;
   } else if (is_short) {
     while (nest.lanes > kTinyRow && nest.loops.back() <= nest.lanes / 2) nest.lanes /= 2;
   }

@@ -38,6 +38,14 @@ struct Scanner {
     }
   }
 
+  static void scan_rows(const char* in, char* out, Range rows, int64_t length) {
+    for (int64_t i = rows.begin * length; i < rows.end * length;) {
+      Wide total = ir::identity<Wide>(kCombine);
+      for (const int64_t end = i + length; i < end; ++i)
+        Element::store(out, i, total = ir::combined(kCombine, total, Element::load(in, i)));
+    }
+  }
+
   void run(const Context& context) const {
     const int64_t rows = in.sizes[0], length = in.sizes[1], columns = in.sizes[2];
     const int64_t across = ceil_div(columns, kColumns), strips = rows * across;
@@ -55,9 +63,10 @@ struct Scanner {
     }
     parallel_for(tasks, context.threads, [&](int64_t task, int) {
       const Range own = share_of(strips, tasks, task);
+      if (columns == 1) return scan_rows(in.data, out.data, own, length);
       Totals totals;
       for (int64_t i = own.begin; i < own.end; ++i) {
-        const Strip s = across == 1 ? strip(i, 0) : strip(i / across, i % across);
+        const Strip s = strip(i / across, i % across);
         std::fill_n(totals.begin(), s.width, ir::identity<Wide>(kCombine));
         scan(in.data, out.data, s, totals.data());
       }

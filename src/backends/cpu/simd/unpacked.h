@@ -12,7 +12,8 @@ struct Unpacked {
   static constexpr int64_t kDepth = 128;  // of a running sum, and of a copied block of B
 
   static TARRY_INLINE Vector read(const Element* from, int64_t count) {
-    return (Vector)load(reinterpret_cast<const float*>(from), count * kWords);
+    const auto* words = reinterpret_cast<const float*>(from);
+    return (Vector)(count == kWidth ? load(words) : load(words, count * kWords));
   }
 
   // `b` has contiguous rows of at most one vector.

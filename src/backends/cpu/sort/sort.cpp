@@ -65,7 +65,7 @@ class RowSorter {
       if (stable_ && length_ > kLongestInsertion) varying |= differences;
     });
     if (!stable_ || length_ <= kLongestLeaf) {
-      introsort(items_, length_, reinterpret_cast<Key*>(spare_));
+      introsort(items_, length_);
     } else if (length_ <= kLongestInsertion) {
       insertion_sort();
     } else {
