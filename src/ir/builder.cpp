@@ -13,8 +13,11 @@ constexpr int64_t kSmallPart = 8;
 
 thread_local Builder* innermost = nullptr;
 
+// Offsets come first, because two slices may have equal sizes by chance, which would be a guard.
+bool same_window(const Window& a, const Window& b) { return a.offset == b.offset && a == b; }
+
 bool same_elements(const Value& a, const Value& b) {
-  return a.node == b.node && a.dtype == b.dtype && a.window == b.window;
+  return a.node == b.node && a.dtype == b.dtype && same_window(a.window, b.window);
 }
 
 }  // namespace
@@ -66,7 +69,7 @@ bool Builder::covers_buffer(const Place& place) const {
 Value Builder::forward(Contents& contents, const Place& place) {
   const Window& written = contents.place.window;
   if (!contents.value || place.dtype != contents.place.dtype) return {};
-  if (place.window == written) return contents.value;
+  if (same_window(place.window, written)) return contents.value;
   if (!is_dense(written) || place.window.offset < written.offset ||
       end_of(place.window) > end_of(written)) {
     return {};

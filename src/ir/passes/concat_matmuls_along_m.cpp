@@ -20,10 +20,11 @@ bool can_append(const Graph& graph, Batch& batch, const Node& next) {
   const int64_t count = std::ssize(batch.members);
   const Int distance = rows.window.offset - first_rows.window.offset;
   if (count == 1) batch.step = distance;
-  return count < kLongestBatch && rows.dtype == first_rows.dtype && batch.step > 0 &&
-         distance == count * batch.step && rows.size(0) == 1 && rows.size(1) <= kMostRows &&
-         rows.shape() == first_rows.shape() && rows.window.strides == first_rows.window.strides &&
-         next.inputs[1].window == first.inputs[1].window &&
+  // The weights are compared first: if they differ, the sizes of the rows leave no guard.
+  return count < kLongestBatch && next.inputs[1].window == first.inputs[1].window &&
+         rows.dtype == first_rows.dtype && batch.step > 0 && distance == count * batch.step &&
+         rows.size(0) == 1 && rows.size(1) <= kMostRows && rows.shape() == first_rows.shape() &&
+         rows.window.strides == first_rows.window.strides &&
          (count + 1) * numel(next.shape) * size_of(next.dtype) <= kMostAddedBytes;
 }
 

@@ -9,6 +9,7 @@
 #include "torch/device/device.h"
 #include "torch/dispatch/decompositions.h"
 #include "torch/dispatch/dispatch.h"
+#include "torch/dispatch/grouped_mm.h"
 #include "torch/dispatch/packed_sequence.h"
 #include "torch/dispatch/quantized.h"
 #include "torch/dispatch/rnn.h"
@@ -122,6 +123,7 @@ void register_ops() {
   register_attention_choice(library);
   register_rnn(own);
   register_quantized_ops(own);
+  register_grouped_mm(own);
   register_packed_sequence();
   Overloads overloads;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {

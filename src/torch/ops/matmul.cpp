@@ -1,5 +1,7 @@
 // Products of matrices and vectors.
 #include "ir/library/matmul.h"
+
+#include "ir/library/grouped_matmul.h"
 #include "torch/ops/reduction.h"
 
 namespace tarry::ops {
@@ -51,6 +53,10 @@ Results int_mm(const Args& a) {
       0);
 }
 
+Results grouped_mm(const Args& a) {
+  return cast(library_op(kGroupedMatmul, {a.tensor(0), a.tensor(1), a.tensor(2)})[0], a.dtype(0));
+}
+
 Results dot(const Args& a) {
   require(a.shape(0).size() == 1 && a.shape(0) == a.shape(1) && a.dtype(0) == a.dtype(1) &&
           a.dtype(0) != DType::Bool);
@@ -66,6 +72,7 @@ const Table kTable = {
     {"baddbmm", multiply_add<3, 3>, kWatching},
     {"addmv", multiply_add<2, 1>, kWatching},
     {"_int_mm", int_mm},
+    {"tarry::grouped_mm", grouped_mm},
     {"dot", dot},
 };
 

@@ -185,10 +185,10 @@ bool is_faster(const ConvShape& g) {
       g.pad_z != 0 || g.stride_z != 1) {
     return false;
   }
-  // Costs count multiplications for each pair of channels. Transforming the weight costs ten tiles.
+  // Costs count multiplications for each pair of channels. Transforming the weight costs 24 tiles.
   const double tiles = g.batch * ceil_div(g.out_height, 2) * ceil_div(g.out_width, 2);
   const double transforms = 12.0 / g.in_channels + 12.0 / g.out_channels;
-  return kPoints * (tiles * (1 + transforms) + 10) < 9.0 * g.out_pixels();
+  return kPoints * (tiles * (1 + transforms) + 24) < 9.0 * g.out_pixels();
 }
 
 bool is_chosen(const ConvShape& g) { return is_faster(g) && settings().winograd.number() != 0; }

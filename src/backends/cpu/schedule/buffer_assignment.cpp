@@ -150,15 +150,14 @@ Access BufferAssignment::place_result(NodeId id, const std::vector<int>& busy,
     if (graph[update].op != Op::Update || awaited_by(graph[update]) != kNone ||
         (!graph[update].whole && is_unplaced(graph[update].inputs[0])))
       continue;
-    std::optional<Access> location = stored_location(update);
-    if (!location || std::ranges::count(busy, location->storage) > 0) continue;
+    // Asking for the location fixes the buffer's layout, which its first write is to choose.
     const NodeId old = graph[update].inputs[0].node;
     const auto has_read = [&](NodeId reader) { return reader == update || is_done(reader); };
+    if (!is_done(old) || !std::ranges::all_of(uses.users[old], has_read)) continue;
+    std::optional<Access> location = stored_location(update);
+    if (!location || std::ranges::count(busy, location->storage) > 0) continue;
     auto window = ir::compose(rows, location->window);
-    if (!is_done(old) || !std::ranges::all_of(uses.users[old], has_read) || !window ||
-        window->strides != rows.strides) {
-      continue;
-    }
+    if (!window || window->strides != rows.strides) continue;
     location->window = *std::move(window);
     state[update] = State::Done;
     updates.push_back(update);

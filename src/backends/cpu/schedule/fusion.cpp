@@ -18,7 +18,7 @@ constexpr size_t kMostMembers = 192;
 // A kernel that reads more arrays exceeds the hardware prefetcher and the cache's associativity.
 constexpr size_t kMostArrays = 24;
 constexpr NodeId kNearby = 256;
-constexpr int kMostSiblings = 8, kMostWaiting = 2, kMostScalars = 32;
+constexpr int kMostSiblings = 8, kMostWaiting = 2, kMostScalars = 32, kReductionsOfAnOp = 4;
 // A single row beyond this length is better divided between threads.
 constexpr int64_t kLongestLoneRow = 32768;
 
@@ -320,7 +320,7 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     return id != kNone && assignment_.uses.root[id] == id && can_run_first(id, budget);
   };
   const NodeId seed = group_.members[0].id;
-  int waiting = 0;  // values that are made here, and needed only after some library node
+  int waiting = 0;  // values that are made here, and needed only much later
   ir::Int waiting_bytes = 0;
   std::set<NodeId> candidates;
   for (size_t seen = 0; true;) {
@@ -332,11 +332,17 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     const bool costs = takes_memory(root);
     if (costs && root - seed >= kNearby) continue;
     // The iterations of a user's loop over one array must not all make their temporaries at once.
-    const bool waits = costs && assignment_.uses.next_library[seed] < root;
+    const bool waits =
+        costs && (assignment_.uses.next_library[seed] < root ||
+                  assignment_.uses.barrier_after(seed, kReductionsOfAnOp + 1, root) < root);
     const ir::Node& made = graph_[root];
     const ir::DType dtype = made.op == Op::Update ? made.inputs[0].dtype : made.dtype;
     const ir::Int bytes = waits ? ir::numel(made.shape) * size_of(dtype) : 0;
-    if (waits && waiting >= kMostWaiting && waiting_bytes + bytes > ir::kMostAddedBytes) continue;
+    // A consumer may take the place of what it reads, but a sibling only adds memory.
+    const bool consumes = std::ranges::any_of(graph_[id].inputs, [&](const ir::Value& x) {
+      return assignment_.state[x.node] == State::Open;
+    });
+    if (waits && waiting >= (consumes ? kMostWaiting : 0) && waiting_bytes + bytes > ir::kMostAddedBytes) continue;
     // The blocker may be a small op, such as the cast of a bias, that can simply run first.
     while (!attempt([&] { return add_consumer(id) && fits(); }) && is_ready(blocker_))
       schedule_alone(blocker_);

@@ -10,8 +10,9 @@ using ir::NodeId;
 using ir::Op;
 
 constexpr int kLargestTree = 64;
-// A node may be delayed past this many library nodes, however much memory that keeps alive.
-constexpr int kFewLibraryNodes = 2;
+// A node may be delayed past this many library nodes and reductions, however much memory that keeps
+// alive.
+constexpr int kFewBarriers = 2;
 
 // Delaying such a node keeps two arrays alive instead of one, as in a long sum of matmuls.
 bool joins_library_result(const ir::Graph& graph, const ir::Node& node) {
@@ -57,6 +58,7 @@ void Uses::add(const ir::Graph& graph, NodeId id) {
   overwriter.push_back(kNone);
   root.push_back(id);
   next_library.push_back(id);
+  next_barrier.push_back(id);
   const ir::Node& node = graph[id];
   for (const ir::Value& input : node.inputs) {
     if (users[input.node].empty() || users[input.node].back() != id)
@@ -68,10 +70,17 @@ void Uses::add(const ir::Graph& graph, NodeId id) {
   }
 }
 
+NodeId Uses::barrier_after(NodeId id, int count, NodeId limit) const {
+  for (; count > 0 && id < limit; --count) id = next_barrier[id + 1];
+  return id;
+}
+
 Uses::Uses(const ir::Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) add(graph, id);
   std::vector<int> tree_size(graph.size(), 1);
-  for (NodeId id = graph.size(), library = id; id-- > 0;) {
+  for (NodeId id = graph.size(), library = id, barrier = id; id-- > 0;) {
+    next_barrier[id] = barrier =
+        is_library(graph[id].op) || graph[id].op == Op::Reduce ? id : barrier;
     next_library[id] = library = is_library(graph[id].op) ? id : library;
     if (!is_inlinable(graph[id]) || users[id].empty()) continue;
     const NodeId tree = root[users[id].front()];
@@ -86,9 +95,7 @@ Uses::Uses(const ir::Graph& graph) {
     // A loop over chunks often takes a small part of each large result, and combines the parts at
     // its end. Delaying them until then would keep all the large results alive.
     const auto raises_peak_memory = [&] {
-      NodeId end = id;
-      for (int passed = 0; passed <= kFewLibraryNodes && end < tree; ++passed)
-        end = next_library[end + 1];
+      const NodeId end = barrier_after(id, kFewBarriers + 1, tree);
       return end < tree && bytes_freed_by(graph, *this, id, end) > bytes_of(graph[id]);
     };
     if (tree_size[tree] < kLargestTree && std::ranges::all_of(users[id], computes_it) &&

@@ -36,12 +36,16 @@ struct Uses {
   explicit Uses(const ir::Graph& graph);
   // Adds a node that was appended to the graph.
   void add(const ir::Graph& graph, ir::NodeId id);
+  // The `count`th barrier after the node, or some node from `limit` on. Work that moves this far
+  // probably leaves its round of a user's loop.
+  ir::NodeId barrier_after(ir::NodeId id, int count, ir::NodeId limit) const;
 
   std::vector<std::vector<ir::NodeId>> users;
   std::vector<ir::NodeId> overwriter;  // of a version
   // A node that only feeds one expression tree is computed in the kernel of that tree's *root*.
   std::vector<ir::NodeId> root;
   std::vector<ir::NodeId> next_library;  // the first library node at or after this one
+  std::vector<ir::NodeId> next_barrier;  // the same for library nodes and reductions
 };
 
 }  // namespace tarry::cpu
