@@ -13,7 +13,7 @@ PyTorch/XLA 2.9 on its CPU device. Both use every core, whatever `--threads` say
 
 Inductor is shown at its best. Weights are frozen for inference, and it gets the lowest figures
 of its variants: the defaults, max-autotune with the C++ wrapper, and an eager optimizer. It needs
-about half an hour for all workloads, so pass `--engines eager,tarry` while tuning.
+about half an hour for the ten workloads, so pass `--engines eager,tarry` while tuning.
 """
 
 import argparse
@@ -27,13 +27,13 @@ import torch
 
 from benchmarks import chart, machine
 from benchmarks.engines import ENGINES
-from benchmarks.measure import WORKLOADS, Options, measure
+from benchmarks.measure import SUITES, WORKLOADS, Options, measure
 from benchmarks.report import Report, markdown
 
 
 def subset_of(choices: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
-        names = text.split(",")
+        names = [name for word in text.split(",") for name in SUITES.get(word, [word])]
         for name in names:
             if name not in choices:
                 raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(choices)}")
@@ -49,9 +49,15 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--only", type=subset_of(WORKLOADS), default=list(WORKLOADS), help=",".join(WORKLOADS))
+    add(
+        "--only",
+        type=subset_of(WORKLOADS),
+        default=[name for name in WORKLOADS if name not in SUITES["zoo"]],
+        help=",".join([*SUITES, *WORKLOADS]),
+    )
     add("--engines", type=subset_of(ENGINES), default=list(ENGINES), help=",".join(ENGINES))
     add("--threads", type=int, default=torch.get_num_threads(), help="(%(default)s)")
+    add("--untuned", action="store_true", help="give Inductor only its default settings")
     add("--bfloat16", action="store_true", help="run under bfloat16 autocast")
     add(
         "--output",
@@ -68,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     args.output.mkdir(parents=True, exist_ok=True)
-    options = Options(args.threads, args.bfloat16)
+    options = Options(args.threads, args.bfloat16, args.untuned)
     peak = machine.fma_peak_gflops(args.threads)
     report = Report(machine.cpu_name(), str(torch.__version__), options, args.engines, peak)
 

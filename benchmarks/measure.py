@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from benchmarks import flops, machine, others, pretrained, workloads
+from benchmarks import flops, machine, others, pretrained, workloads, zoo
 from benchmarks.engines import PYTHONS, Engine, is_training, set_up, variants_of
 from benchmarks.turns import take_turns
 from benchmarks.workloads import Step
 
-WORKLOADS = workloads.WORKLOADS | pretrained.WORKLOADS | others.WORKLOADS
+WORKLOADS = workloads.WORKLOADS | pretrained.WORKLOADS | others.WORKLOADS | zoo.WORKLOADS
+SUITES = {"ten": workloads.WORKLOADS, "zoo": zoo.WORKLOADS}
 WITH_DROPOUT = ("bert_train",)  # each engine draws its own masks, so results are not comparable
 WARM_UP_STEPS = 5
 TURNS = 8
@@ -32,6 +33,7 @@ BFLOAT16_TOLERANCES = (5e-2, 1e-1)
 class Options:
     threads: int
     bfloat16: bool
+    untuned: bool = False
 
 
 @dataclass
@@ -118,7 +120,10 @@ def best_of(variants: list[Figures]) -> Figures | None:
 def measure(workload: str, engines: list[str], options: Options) -> Result:
     # Counting comes first: it also downloads what the workload needs.
     counted = take_turns({workload: functools.partial(counting_turn, workload)}, 1)
-    variants = {engine: variants_of(engine, workload, options.bfloat16) for engine in engines}
+    variants = {
+        engine: variants_of(engine, workload, options.bfloat16)[: 1 if options.untuned else None]
+        for engine in engines
+    }
     contenders = {
         variant: functools.partial(timed_turns, workload, variant, options)
         for names in variants.values()

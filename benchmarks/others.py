@@ -1,7 +1,4 @@
-"""Models of other kinds, in the form of those in `workloads`.
-
-Nothing was tuned on them, except for the two recurrent ones.
-"""
+"""Models of other kinds, in the form of those in `workloads`."""
 
 import itertools
 
@@ -10,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.workloads import Step, Wrap, training_step
+from benchmarks.zoo import vision_infer
 
 
 def mlp(*widths: int) -> nn.Sequential:
@@ -90,33 +88,48 @@ def autoencoder_train(device: str, wrap: Wrap) -> Step:
     return training_step(model, lambda: F.l1_loss(model(images).sigmoid(), images), optimizer, wrap)
 
 
-def lstm_tagger_infer(device: str, wrap: Wrap) -> Step:
-    """Two bidirectional layers tag eight sentences of eighty words."""
-    encoder = nn.LSTM(128, 256, num_layers=2, batch_first=True, bidirectional=True)
-    encoder, tagger = encoder.to(device).eval(), nn.Linear(512, 20).to(device)
-    words = torch.randn(8, 80, 128).to(device)
-    tag = wrap(lambda x: tagger(encoder(x)[0]).log_softmax(-1))
-    return torch.no_grad()(lambda: tag(words))
+def n_body(device: str, wrap: Wrap) -> Step:
+    """The forces between all pairs of 2,000 bodies."""
+    places, masses = torch.randn(2000, 3).to(device), torch.rand(2000).to(device)
+
+    def accelerations() -> Tensor:
+        offsets = places[None] - places[:, None]
+        pulls = masses * (offsets.square().sum(-1) + 0.01) ** -1.5
+        return (offsets * pulls[..., None]).sum(1)
+
+    return wrap(accelerations)
 
 
-def packed_lengths_train(device: str, wrap: Wrap) -> Step:
-    """A classifier of packed sequences, whose lengths are new in each step."""
-    encoder, classifier = nn.LSTM(40, 128, num_layers=2, bidirectional=True), nn.Linear(128, 9)
-    model = nn.ModuleList([encoder, classifier]).to(device)
-    frames, labels = torch.randn(90, 16, 40).to(device), torch.randint(9, (16,)).to(device)
-    generator = torch.Generator().manual_seed(0)
+def k_means(device: str, wrap: Wrap) -> Step:
+    """Two rounds for 100,000 points of eight dimensions and 32 centres."""
+    points = torch.randn(100_000, 8).to(device)
 
-    def loss_of() -> Tensor:
-        lengths = torch.randint(30, 91, (16,), generator=generator)
-        sequences = nn.utils.rnn.pack_padded_sequence(frames, lengths, enforce_sorted=False)
-        _, (last, _) = encoder(sequences)
-        return F.cross_entropy(classifier(last.sum(0)), labels)
+    def centres() -> Tensor:
+        means = points[:32]
+        for _ in range(2):
+            nearest = (points[:, None] - means).square().sum(-1).argmin(1)
+            sums = torch.zeros_like(means).index_add_(0, nearest, points)
+            sizes = points.new_zeros(32).index_add_(0, nearest, torch.ones_like(points[:, 0]))
+            means = sums / sizes[:, None].clamp(min=1)
+        return means
 
-    # `torch.compile` would compile the loss again for each set of lengths.
-    def wrap_optimizer(function: Step, is_optimizer: bool = False) -> Step:
-        return wrap(function, is_optimizer=True) if is_optimizer else function
+    return wrap(centres)
 
-    return training_step(model, loss_of, torch.optim.Adam(model.parameters()), wrap_optimizer)
+
+def ray_spheres(device: str, wrap: Wrap) -> Step:
+    """How far each of 100,000 rays goes before it hits one of 32 spheres."""
+    origins, directions = torch.randn(100_000, 3), F.normalize(torch.randn(100_000, 3))
+    origins, directions = origins.to(device), directions.to(device)
+    centres, radii = (5 * torch.randn(32, 3)).to(device), torch.rand(32).to(device)
+
+    def distances() -> Tensor:
+        offsets = origins[:, None] - centres
+        along = (offsets * directions[:, None]).sum(-1)
+        squared = along.square() - offsets.square().sum(-1) + radii.square()
+        hits = -along - squared.clamp(min=0).sqrt()
+        return torch.where((squared > 0) & (hits > 0), hits, 100).amin(1)
+
+    return wrap(distances)
 
 
 WORKLOADS = {
@@ -127,7 +140,11 @@ WORKLOADS = {
         recommender_train,
         radiance_field_train,
         autoencoder_train,
-        lstm_tagger_infer,
-        packed_lengths_train,
+        n_body,
+        k_means,
+        ray_spheres,
     )
+} | {
+    "mobilenet_v2_infer": vision_infer("mobilenet_v2", 1, 3, 224, 224),
+    "mobilenet_v3_infer": vision_infer("mobilenet_v3_large", 4, 3, 224, 224),
 }

@@ -92,6 +92,14 @@ def _choices(overload, argument, dtype):
         return [tensor(torch.int8)]
     if name == "scales" and kind == "Tensor":
         return [tensor(shape=SHAPE[:1]), tensor(shape=(SHAPE[0], 1))]
+    if "grouped_mm" in overload.name() and name == "ends":
+        return [torch.tensor([2, 2, 5], dtype=torch.int32)]
+    if "_weight_norm" in overload.name() and name in ("g", "saved_g", "saved_norms"):
+        return [tensor(shape=(1, SHAPE[1]))]
+    if "_weight_norm" in overload.name() and kind == "Tensor":
+        return [tensor()]
+    if name == "boundaries":
+        return [tensor(shape=SHAPE[:1])]
     if name == "group_size":
         return [SHAPE[1]]
     if name == "size":

@@ -1,9 +1,23 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include "support/disk_cache.h"
 #include "support/lru.h"
+#include "support/settings.h"
 
 namespace tarry::runtime {
 namespace {
+
+TEST(DiskCache, WhatFitsTheBudgetIsLoadedAgain) {
+  const std::string folder = testing::TempDir() + "tarry-" + std::to_string(getpid()),
+                    before = settings().cache_dir.text();
+  settings().cache_dir.set(folder);
+  const std::string large(65 << 20, 'x');
+  DiskCache().store("key", large);
+  EXPECT_TRUE(DiskCache().load("key") == large);
+  settings().cache_dir.set(before);
+  std::filesystem::remove_all(folder);
+}
 
 TEST(Lru, ForgetsWhatWasUsedLongestAgo) {
   Lru<int, int> cache;

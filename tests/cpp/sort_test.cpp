@@ -1,6 +1,7 @@
 // The sort's reference on cases worked out by hand, and the back end's sort against it.
 #include "ir/library/sort.h"
 
+#include "backends/cpu/sort/introsort.h"
 #include "program.h"
 
 namespace tarry::test {
@@ -43,6 +44,48 @@ TEST(Sort, ShortAndLongRowsOfEveryDtype) {
     for (int axis : {0, 1}) {
       for (bool descending : {false, true}) compare_sorts(dtype, {5, 130}, axis, descending);
     }
+  }
+}
+
+// Decides the keys only as `std::sort` compares them, so that each pivot is among the least and the
+// sort runs out of levels (McIlroy, 1999).
+std::vector<uint32_t> keys_against_quicksort(uint32_t count) {
+  std::vector<uint32_t> keys(count, count), order(count);
+  std::iota(order.begin(), order.end(), 0);
+  uint32_t decided = 0, candidate = 0;
+  std::sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) {
+    if (keys[a] == count && keys[b] == count) keys[a == candidate ? a : b] = decided++;
+    if (keys[a] == count || keys[b] == count) candidate = keys[a] == count ? a : b;
+    return keys[a] < keys[b];
+  });
+  return keys;
+}
+
+TEST(Sort, TiesAreLeftAsTheStandardSortLeavesThem) {
+  Random random(0);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<uint32_t> keys = keys_against_quicksort(1 + random.below(700));
+    const int distinct = random.pick({0, 0, 1, 2, 9, 200});
+    std::vector<cpu::SortItem<uint32_t>> ours;
+    for (uint32_t i = 0; i < keys.size(); ++i)
+      ours.push_back(
+          {distinct == 0 ? keys[i] - keys[i] / 100 % 2 * (keys[i] % 2) : random.below(distinct),
+           i});
+    auto theirs = ours;
+    cpu::introsort(ours.data(), std::ssize(ours));
+    std::sort(theirs.begin(), theirs.end());
+    ASSERT_TRUE(
+        std::ranges::equal(ours, theirs, [](auto a, auto b) { return a.index == b.index; }));
+  }
+}
+
+TEST(Sort, TopKByHeapAndByPartition) {
+  for (const int64_t k : {2, 40}) {
+    Program program;
+    for (const Value& result :
+         library_op(kTopK, {program.any({3, 200})}, TopKAttrs{k, k == 2, true}))
+      program.output(result);
+    program.compare(0);
   }
 }
 

@@ -127,3 +127,17 @@ def test_an_optimizer_that_counts_steps_on_the_device_passes_over_its_tensors_on
         with tarry.explain() as report:
             optimizer.step()
     assert sum("1x1000" in kernel.detail for kernel in report._finished().kernels()) == 1
+
+
+def test_the_gradients_of_slices_are_added_in_place():
+    def gradient(x):
+        rows = sum((x.requires_grad_()[i % 40] * i).sum() for i in range(50))
+        blocks = (x[:, 3:9] * 2).sum() + x.square().sum() + x[5:, ::2].sum() - x[:7].sum()
+        return torch.autograd.grad(rows + blocks, x)[0]
+
+    x = torch.randint(-2, 3, (43, 21)).float()
+    on_device = x.to("xla")
+    with tarry.explain() as report:
+        got = gradient(on_device)
+    assert torch.equal(got.cpu(), gradient(x))
+    assert sum(k.count for k in report._account.kernels() if "1x903" in k.detail) < 10

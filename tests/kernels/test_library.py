@@ -22,7 +22,7 @@ def whole(*shape, dtype=torch.float32):
     return torch.randint(-2, 3, shape).to(dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.float64])
 def test_matmul(dtype):
     pick = random.Random(0).choice
     layouts = [lambda x: x, lambda x: x.t().contiguous().t(), lambda x: x.repeat(1, 3)[:, 1::3]]
@@ -38,6 +38,33 @@ def test_matmul(dtype):
             assert torch.equal(torch.addmm(bias.to("xla"), a, b).relu().cpu(), want), (m, n, k)
 
 
+@pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
+@pytest.mark.parametrize("dtype", [*DTYPES[:2], torch.float64])
+def test_tiny_thin_and_deep_products(dtype):
+    layouts = [lambda x: x, lambda x: x.mT.contiguous().mT, lambda x: x.repeat(1, 1, 2)[..., ::2]]
+    sizes = [(900, 3, 3, 3), (70, 1, 37, 1), (9, 7, 17, 16), (5, 3, 150, 9), (40, 50, 9, 1)]
+    sizes += [(7, 2, 5, 70), (1, 2, 40_001, 3), (1, 21, 2100, 33), (1, 300, 70, 1), (1, 9, 9000, 1)]
+    for (batch, m, k, n), left, right in itertools.product(sizes, layouts, layouts):
+        a, b = whole(batch, m, k, dtype=dtype), whole(batch, k, n, dtype=dtype)
+        want = (left(a).double() @ right(b).double()).to(dtype).relu()
+        got = (left(a.to("xla")) @ right(b.to("xla"))).relu()
+        assert torch.equal(got.cpu(), want), (batch, m, k, n)
+
+
+@pytest.mark.parametrize("columns", [1, 16, 70, 133])
+def test_bags_of_embeddings(columns):
+    table, ids, weights = whole(50, columns), torch.randint(50, (3000,)), whole(3000)
+    offsets = torch.cat([torch.zeros(2).long(), torch.randint(3001, (400,)).sort().values])
+
+    def bags(ids, table, offsets, weights):
+        yield F.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights)
+        yield F.embedding_bag(ids, table, offsets, mode="mean")
+
+    inputs = ids, table, offsets, weights
+    got = list(bags(*(x.to("xla") for x in inputs)))
+    torch.testing.assert_close(got, list(bags(*inputs)), check_device=False)
+
+
 def results_and_gradients(function, inputs, device, dtype):
     inputs = [x.to(device, dtype).requires_grad_() for x in inputs]
     result = function(*inputs)
@@ -47,14 +74,16 @@ def results_and_gradients(function, inputs, device, dtype):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("kind", ["dense", "depthwise", "grouped"])
+@pytest.mark.parametrize("kind", ["dense", "depthwise", "grouped", "narrow", "multiplied"])
 @pytest.mark.parametrize("dtype", DTYPES[:2])
 def test_convolution(dtype, kind, transposed):
     pick = random.Random(1).choice
     for _ in range(25):
         inner, outer = pick([1, 3, 16, 37, 100]), pick([1, 5, 64, 70])
-        groups = {"dense": 1, "depthwise": inner, "grouped": pick([2, 3])}[kind]
-        inner, outer = (inner, inner) if kind == "depthwise" else (inner * groups, outer * groups)
+        groups = {"dense": 1, "grouped": pick([2, 3])}.get(kind, inner)
+        narrow, repeats = [pick([2, 4, 8])] * 2, [1, pick([2, 3])][:: -1 if transposed else 1]
+        widths = {"depthwise": (1, 1), "narrow": narrow, "multiplied": repeats}
+        inner, outer = (groups * width for width in widths.get(kind, (inner, outer)))
         kernel = pick([1, 2, 3, 5]), pick([1, 3, 7])
         options = {
             "stride": (pick([1, 1, 2, 3]), pick([1, 1, 2])),
@@ -74,6 +103,36 @@ def test_convolution(dtype, kind, transposed):
         got = results_and_gradients(convolve, inputs, "xla", dtype)
         for ours, theirs in zip(got, want, strict=True):
             assert torch.equal(ours, theirs.to(dtype)), (x.shape, channels, kernel, options)
+
+
+@pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+def test_convolution_over_three_axes(dtype, transposed):
+    pick = random.Random(2).choice
+    for _ in range(20):
+        groups, inner, outer = pick(
+            [(1, 1, 9), (1, 33, 40), (1, 4, 1), (5, 1, 1), (3, 4, 4), (2, 3, 5)]
+        )
+        kernel, stride, padding, dilation = (
+            [pick(choices) for _ in range(3)]
+            for choices in ([1, 3, 3], [1, 1, 2], [0, 1], [1, 1, 2])
+        )
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        channels = (groups * inner, outer) if transposed else (groups * outer, inner)
+        inputs = (
+            whole(2, groups * inner, 5, 6, 11),
+            whole(*channels, *kernel),
+            whole(groups * outer),
+        )
+
+        def convolve(*inputs, options=options):
+            return (F.conv_transpose3d if transposed else F.conv3d)(*inputs, **options)
+
+        want = results_and_gradients(convolve, inputs, "cpu", torch.float64)
+        got = results_and_gradients(convolve, inputs, "xla", dtype)
+        for ours, theirs in zip(got, want, strict=True):
+            assert torch.equal(ours, theirs.to(dtype)), (channels, kernel, options)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -1,4 +1,4 @@
-"""Arrays whose last axis has two to four elements are vectorised along the axis before it."""
+"""Arrays whose last axis is short are vectorised along the axis before it, or with narrow vectors."""
 
 import pytest
 import torch
@@ -28,6 +28,8 @@ CASES = {
     "truth": lambda x, y: (x > y).any(1, keepdim=True) ^ (x > 0),
     "planes to pixels": lambda x, y: y + x.t().contiguous().cumsum(1).sign().t(),
     "all pairs": forces,
+    "reversed": lambda x, y: x.flip(1) - y,
+    "nearest": lambda x, y: (x[:, None] - y[:21]).abs().sum(-1).argmin(1),
     "in place": in_place,
 }
 
@@ -35,7 +37,7 @@ CASES = {
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int16])
 @pytest.mark.parametrize("name", CASES)
 def test_results_are_eagers(name, dtype):
-    for rows, length in (64, 2), (75, 3), (20_011, 3), (131, 4):
+    for rows, length in (64, 2), (75, 3), (20_011, 3), (131, 4), (9001, 8), (7001, 11):
         inputs = [whole(rows, length, seed=i).to(dtype) for i in range(2)]
         got = CASES[name](*(x.to(DEVICE) for x in inputs)).cpu()
         assert torch.equal(got, CASES[name](*inputs)), (rows, length)

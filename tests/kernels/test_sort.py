@@ -71,3 +71,30 @@ def test_it_can_be_shown_as_stablehlo():
     x = torch.ones(3).to("xla")
     assert '"stablehlo.sort"' in tarry.stablehlo(x.sort(stable=True).values)
     assert '"tarry.unstable_sort"' in tarry.stablehlo(x.sort().values)
+
+
+@pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
+@pytest.mark.parametrize("dtype", DTYPES[2::2] + DTYPES[-1:])
+def test_topk_picks_eagers_ties(dtype):
+    x = with_ties((700, 13), dtype)
+    for k, largest, ordered in itertools.product((1, 9, 11, 300, 700), *[(False, True)] * 2):
+        for dim, count in (0, k), (1, min(k, 13)):
+            got, want = (t.topk(count, dim, largest, ordered) for t in (x.to("xla"), x))
+            assert torch.equal(got.indices.cpu(), want.indices), (count, dim, largest, ordered)
+            torch.testing.assert_close(
+                got.values.cpu(), want.values, rtol=0, atol=0, equal_nan=True
+            )
+
+
+@pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+@pytest.mark.parametrize("length", [0, 1, 7, 8, 300])
+def test_searches(length, dtype):
+    def search(x, lists):
+        ordered = lists.sort(stable=True).values
+        yield torch.searchsorted(ordered, x), torch.searchsorted(ordered, x, side="right")
+        yield torch.bucketize(x, lists[0], out_int32=True), torch.isin(x, lists)
+
+    inputs = with_ties((3, 50), dtype), with_ties((3, length), dtype)
+    got = search(*(x.to("xla") for x in inputs))
+    torch.testing.assert_close(list(got), list(search(*inputs)), check_device=False)

@@ -16,6 +16,8 @@ LIBM = {
         name: getattr(math, name)
         for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "tanh", "erf", "sin", "cos")
     },
+    "exp2": math.exp2,
+    **{name: getattr(math, name) for name in ("sinh", "cosh", "asinh", "acosh", "erfc")},
     "sqrt": math.sqrt,
     "rsqrt": lambda x: 1 / math.sqrt(x),
 }

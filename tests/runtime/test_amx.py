@@ -40,11 +40,13 @@ def test_autocast_packs_a_weight_once_for_each_write(isa):
 
 
 def test_products_take_turns_with_pytorchs_own():
-    """A convolution over three axes runs in oneDNN, which configures the tiles in its own way."""
+    """This convolution runs in oneDNN, which configures the tiles in its own way."""
 
     def alternate(x, square, filters):
         for _ in range(3):
-            x = F.conv3d(x @ square, filters, padding=1).remainder(5)
+            x = torch.mkldnn_convolution(x @ square, filters, None, *[(1, 1, 1)] * 3, 1).remainder(
+                5
+            )
         return x
 
     inputs = [whole(*s).bfloat16() for s in ((2, 32, 1, 8, 32), (32, 32), (32, 32, 3, 3, 3))]

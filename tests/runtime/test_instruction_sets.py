@@ -1,5 +1,6 @@
 """Each instruction set that the machine has gives the right results."""
 
+import functools
 import platform
 from itertools import product
 
@@ -46,6 +47,15 @@ def mix_of_kernels(device, cut):
     yield with_gradients(
         lambda *a: F.conv2d(*a, padding=1), device, (2, 35, 13, 12), (70, 35, 3, 3)
     )
+    for width in (2, 4, 8):
+        convolve = functools.partial(F.conv2d, padding=1, groups=5)
+        yield with_gradients(convolve, device, (2, 5 * width, 7, 9), (5 * width, width, 3, 3))
+    for count in (3, 39):
+        yield with_gradients(
+            lambda *a: F.linear(*(x.double() for x in a)).float(), device, (count, 45), (83, 45)
+        )
+    yield with_gradients(torch.bmm, device, (9, 3, 21), (9, 21, 5))
+    yield F.embedding_bag(rows.view(2, 2), torch.cat([x, x], 1)), x.T + x.T.contiguous().exp2()
     attend = F.scaled_dot_product_attention
     yield with_gradients(lambda *a: attend(*a, is_causal=True), device, *[(2, 2, 51, 12)] * 3)
     codes, scales = (whole(83, 96) * 31).char().to(device), whole(83, 3, seed=1).to(device) / 64

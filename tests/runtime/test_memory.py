@@ -53,6 +53,15 @@ def rounds_over_one_array(x, y):
     return sum((y * scale) @ x[0] for scale in range(1, 25))
 
 
+def sum_in_place(x, y):
+    total = torch.zeros_like(y)
+    for scale in range(1, 25):
+        scaled = y * scale
+        weights = scaled - scaled.amin(1, keepdim=True)
+        total += weights * weights.amax(0)
+    return total.sum(1)
+
+
 @pytest.mark.parametrize(
     "loop",
     [
@@ -62,6 +71,7 @@ def rounds_over_one_array(x, y):
         running_maximum,
         sum_of_shallow_products,
         rounds_over_one_array,
+        sum_in_place,
     ],
 )
 def test_no_pass_undoes_a_loop_that_bounds_memory(loop):
@@ -149,3 +159,12 @@ def test_an_upload_lets_go_of_a_mapped_file_but_not_of_what_was_written_there(tm
     uploaded = loaded.to("xla")
     assert mapped_kb() < values.nbytes / 2 / 1024
     assert torch.equal(uploaded.cpu(), values) and torch.equal(loaded, values)
+
+
+def test_attention_in_float64_does_not_store_its_scores():
+    x = whole(1, 2, 2048, 8).double() / 4
+    on_device = x.to("xla")
+    before = in_use()
+    got, want = (torch.nn.functional.scaled_dot_product_attention(y, y, y) for y in (on_device, x))
+    torch.testing.assert_close(got.cpu(), want)
+    assert counts("peak_bytes") - before < 8 * MEGABYTE

@@ -91,7 +91,8 @@ std::vector<int> RepeatHistory::splits_for(const Trace& trace) {
     if (rounds.size() <= kMostWholeLengths) continue;
     // The rounds that do not fill a part go one by one.
     const int part = std::max(kPartRecords / loop.period, 1) * loop.period;
-    for (int at = loop.begin; at <= loop.end(); at += at + part <= loop.end() ? part : loop.period) {
+    for (int at = loop.begin; at <= loop.end();
+         at += at + part <= loop.end() ? part : loop.period) {
       if (at > (splits.empty() ? 0 : splits.back()) && at < std::ssize(trace.records))
         splits.push_back(at);
     }

@@ -342,7 +342,9 @@ void Fusion::grow(const std::function<void(NodeId)>& schedule_alone) {
     const bool consumes = std::ranges::any_of(graph_[id].inputs, [&](const ir::Value& x) {
       return assignment_.state[x.node] == State::Open;
     });
-    if (waits && waiting >= (consumes ? kMostWaiting : 0) && waiting_bytes + bytes > ir::kMostAddedBytes) continue;
+    if (waits && waiting >= (consumes ? kMostWaiting : 0) &&
+        waiting_bytes + bytes > ir::kMostAddedBytes)
+      continue;
     // The blocker may be a small op, such as the cast of a bias, that can simply run first.
     while (!attempt([&] { return add_consumer(id) && fits(); }) && is_ready(blocker_))
       schedule_alone(blocker_);
