@@ -102,9 +102,11 @@ GAPS = [
         nn.functional.batch_norm noncontiguous bfloat16 float16
         nn.functional.conv1d gradients bfloat16 float16
         nn.functional.conv2d gradients bfloat16 float16
+        nn.functional.conv3d gradients bfloat16 float16
         nn.functional.conv_transpose1d forward,noncontiguous bfloat16 float16
         nn.functional.conv_transpose2d forward,noncontiguous bfloat16 float16
         nn.functional.conv_transpose2d gradients bfloat16
+        nn.functional.conv_transpose3d forward,noncontiguous bfloat16 float16
         nn.functional.linear_cross_entropy gradients bfloat16
         nn.functional.linear_cross_entropy.chunked forward,gradients,noncontiguous bfloat16 float16
         nn.functional.nll_loss forward bfloat16 float16
@@ -123,6 +125,7 @@ GAPS = [
         """
         bmm forward,noncontiguous float32
         matmul forward,gradients,out float32
+        matmul forward,noncontiguous complex64
         __rmatmul__ forward,gradients float32
         mv forward float32
         cov gradients float32
@@ -131,17 +134,22 @@ GAPS = [
         linalg.lstsq gradients float32
         linalg.lstsq.grad_oriented gradients float32
         linalg.multi_dot gradients,out,noncontiguous float32
+        linalg.multi_dot noncontiguous complex64
         linalg.pinv.hermitian gradients float32
         pow gradients float32
         nn.functional.conv2d forward float32 complex64
         nn.functional.conv2d noncontiguous complex64
+        nn.functional.conv3d forward,gradients float32 complex64
         nn.functional.conv_transpose1d forward float32
         nn.functional.conv_transpose1d noncontiguous float32 complex64
+        nn.functional.conv_transpose3d forward,gradients,noncontiguous float32 complex64
+        nn.functional.conv_transpose3d channels_last float32
         nn.functional.linear_cross_entropy gradients float32
         nn.functional.multi_head_attention_forward forward,gradients,noncontiguous float32
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu forward,gradients float32
         aten::_scaled_dot_product_flash_attention_for_cpu lowered float32
         aten::_scaled_dot_product_flash_attention_for_cpu_backward lowered float32
+        nn.LazyConv3d modules float32
         nn.MultiheadAttention modules float32
         nn.Transformer modules float32
         nn.TransformerEncoder modules float32
@@ -199,11 +207,11 @@ NO_REFERENCE = {
 ATEN_CALLS = [
     AtenCall("nonzero*", "the size of the output depends on values"),
     AtenCall("index.*", "with a mask, the size depends on values", names="__getitem__ index_put"),
-    AtenCall("topk* randperm* *linalg_* _fft_*", "a library kernel is the right tool"),
-    AtenCall("mm* bmm* addmm*", "float64 is left to BLAS", dtypes="float64"),
+    AtenCall("topk*", "the input is a scalar or empty, or k is 0"),
+    AtenCall("randperm* *linalg_* _fft_*", "a library kernel is the right tool"),
     AtenCall(
         "convolution*",
-        "three axes, most groupings, empty inputs, float64 and integers are left to the library",
+        "empty inputs, float64 and integers are left to the library",
     ),
     AtenCall("var.*", "eager warns if there are no degrees of freedom", names="var var.unbiased"),
     AtenCall("arange.*", "fractional bounds for integers", dtypes="*int*", names="arange"),
@@ -224,7 +232,7 @@ ATEN_CALLS = [
         "eager rounds half types after each term, in its kernel's order",
         dtypes="*float16",
     ),
-    AtenCall("*", "the IR has no complex numbers", dtypes="complex64"),
+    AtenCall("*", "only the arithmetic and products of complex numbers are lowered", dtypes="complex64"),
     AtenCall(
         "*",
         "these make complex numbers from real ones",

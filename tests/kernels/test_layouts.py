@@ -76,5 +76,5 @@ def test_a_concatenation_of_convolutions_keeps_their_layout():
         total = features[-1].sum()
         del features
         total.item()
-    # Only the input changes its layout.
-    assert sum(k.count for k in report._account.kernels() if "transposing" in k.detail) == 1
+    # Only the input changes its layout, once for each of its two readers.
+    assert sum(k.count for k in report._account.kernels() if "transposing" in k.detail) == 2

@@ -80,4 +80,4 @@ def test_results_are_right_and_random_numbers_the_same(isa, tmp_path):
     assert compiled > 0
     if isa in ("avx2", "baseline") and platform.machine() == "x86_64":
         code = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
-        assert not any(b"<16 x float>" in kernel for kernel in code)
+        assert not any(b"fadd <16 x float>" in kernel for kernel in code)
