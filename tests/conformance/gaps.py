@@ -211,7 +211,7 @@ ATEN_CALLS = [
     AtenCall("randperm* *linalg_* _fft_*", "a library kernel is the right tool"),
     AtenCall(
         "convolution*",
-        "empty inputs, float64 and integers are left to the library",
+        "empty inputs and integers are left to the library",
     ),
     AtenCall("var.*", "eager warns if there are no degrees of freedom", names="var var.unbiased"),
     AtenCall("arange.*", "fractional bounds for integers", dtypes="*int*", names="arange"),
@@ -232,7 +232,9 @@ ATEN_CALLS = [
         "eager rounds half types after each term, in its kernel's order",
         dtypes="*float16",
     ),
-    AtenCall("*", "only the arithmetic and products of complex numbers are lowered", dtypes="complex64"),
+    AtenCall(
+        "*", "only the arithmetic and products of complex numbers are lowered", dtypes="complex64"
+    ),
     AtenCall(
         "*",
         "these make complex numbers from real ones",

@@ -90,9 +90,9 @@ def test_aten_calls_are_counted_whether_they_wait_or_not():
     ("call", "reason"),
     [
         (lambda: ones(2).to(torch.complex64).exp(), "argument 'self' has"),
-        (lambda: torch.conv1d(*ones(2, 1, 1, 2).double()), "f64"),
+        (lambda: torch.conv1d(*ones(2, 1, 1, 2).long()), "i64"),
         (lambda: ones(4).multinomial(2, replacement=True), "argument 'replacement' is True"),
-        (lambda: torch.conv1d(*ones(2, 1, 1, 200_000).double()), "f64"),  # it runs at once
+        (lambda: torch.conv1d(*ones(2, 1, 1, 200_000).long()), "i64"),  # it runs at once
     ],
 )
 def test_a_declined_lowering_says_why(call, reason):

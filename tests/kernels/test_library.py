@@ -75,7 +75,7 @@ def results_and_gradients(function, inputs, device, dtype):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("kind", ["dense", "depthwise", "grouped", "narrow", "multiplied"])
-@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("dtype", [*DTYPES[:2], torch.float64])
 def test_convolution(dtype, kind, transposed):
     pick = random.Random(1).choice
     for _ in range(25):
@@ -107,7 +107,7 @@ def test_convolution(dtype, kind, transposed):
 
 @pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("dtype", [*DTYPES[:2], torch.float64])
 def test_convolution_over_three_axes(dtype, transposed):
     pick = random.Random(2).choice
     for _ in range(20):

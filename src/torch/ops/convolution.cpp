@@ -1,9 +1,15 @@
-// Convolutions over one to three axes, plain and transposed, in float32 and the half types.
+// Convolutions over one to three axes, plain and transposed.
 #include "ir/library/convolution.h"
+#include "torch/ops/im2col.h"
 #include "torch/ops/reduction.h"
 
 namespace tarry::ops {
 namespace {
+
+Value convolve(Op op, X a, X b, const ConvAttrs& attrs) {
+  return a.dtype == DType::F64 ? convolve_by_matmul(op, a, b, attrs)
+                               : library_op(op, {a, b}, attrs)[0];
+}
 
 // A plain convolution and its two gradients, on arrays that are [batch, channel, axes...].
 // A transposed convolution is the same with input and output exchanged.
@@ -15,7 +21,7 @@ class Convolution {
       : transposed(a.flag(first + 3)), axes_(static_cast<int>(a.shape(input).size()) - 2) {
     require(axes_ >= 1 && axes_ <= 3);
     require(a.shape(input + 1).size() == a.shape(input).size());
-    a.require_dtype(input, math_type(a.dtype(input)) == DType::F32);
+    a.require_dtype(input, is_float(a.dtype(input)));
     a.require_dtype(input + 1, a.dtype(input + 1) == a.dtype(input));
     const Shape x = planar(a.shape(input), 2, 1),
                 w = weight_shape = planar(a.shape(input + 1), 2, 1);
@@ -52,8 +58,8 @@ class Convolution {
     return squeeze(sum(reshape(all, shape), {2}), 2);
   }
   Value weight_gradient(X grad, X input) const {
-    return library_op(kConvWeightGrad, {channels_last(grad), channels_last(repeated(input))},
-                      of_gradient(weight_shape))[0];
+    return convolve(kConvWeightGrad, channels_last(grad), channels_last(repeated(input)),
+                    of_gradient(weight_shape));
   }
 
   Value with_height(X x) const { return axes_ == 1 ? unsqueeze(x, 2) : x; }
@@ -87,7 +93,7 @@ class Convolution {
   }
 
   Value images(Op op, X x, X weight, const ConvAttrs& attrs) const {
-    return move_axis(library_op(op, {channels_last(x), weight}, attrs)[0], x.rank() - 1, 1);
+    return move_axis(convolve(op, channels_last(x), weight, attrs), x.rank() - 1, 1);
   }
 
   static constexpr int64_t kMostRepeats = 8;
