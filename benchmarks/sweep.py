@@ -1,8 +1,8 @@
 """Times single ops at awkward shapes, layouts and dtypes, beside eager PyTorch.
 
-Each time is the best of several calls that end on the device. A case that seems slow is timed again,
-since a busy neighbour can slow either side. The exit status is 1 if some case takes more than 1.25
-times eager's time, where eager takes more than 100 microseconds.
+Each time is the best of several calls that end on the device. A case that seems slow is timed
+again, since a busy neighbour can slow either side. The exit status is 1 if some case takes more
+than 1.25 times eager's time, where eager takes more than 100 microseconds.
 """
 
 import argparse

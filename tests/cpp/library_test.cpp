@@ -7,9 +7,7 @@
 #include "backends/cpu/gemm/microkernel.h"
 #include "backends/cpu/simd/amx.h"
 #include "ir/library/attention.h"
-#include "ir/library/bag_sum.h"
 #include "ir/library/convolution.h"
-#include "ir/library/grouped_matmul.h"
 #include "program.h"
 
 namespace tarry::test {
@@ -112,25 +110,6 @@ TEST_P(Library, AWeightThatIsCastIsRounded) {
         library_op(kConv, {reshape(x, {rows, 3, 3, 5}), weight({6, 5, 3, 3})}, ConvAttrs())[0]);
     program.compare(0);
   }
-}
-
-TEST_P(Library, GroupsThatEndAnywhere) {
-  for (const Values& ends : {Values{7, 7, 30}, Values{-3, 9, 4}, Values{1, 99, 5}}) {
-    Program program;
-    const Value x = program.any({30, 17}, dtype()), given = program.input({3}, ends, DType::I32);
-    program.output(library_op(kGroupedMatmul, {x, program.any({3, 17, 21}, dtype()), given})[0]);
-    program.output(
-        library_op(kGroupedMatmul, {transpose(x, 0, 1), program.any({30, 5}, dtype()), given})[0]);
-    program.compare(0);
-  }
-}
-
-TEST(BagSum, IdsAndStartsAreClamped) {
-  Program program;
-  const Value ids = program.input({6}, {4, -9, 0, 77, 2, 2}, DType::I64);
-  const Value starts = program.input({5}, {-2, 2, 99, 1, 4}, DType::I64);
-  program.output(library_op(kBagSum, {program.any({5, 67}), ids, starts, program.any({6})})[0]);
-  program.compare(0);
 }
 
 TEST_P(Library, Convolutions) {

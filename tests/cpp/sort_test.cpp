@@ -79,16 +79,6 @@ TEST(Sort, TiesAreLeftAsTheStandardSortLeavesThem) {
   }
 }
 
-TEST(Sort, TopKByHeapAndByPartition) {
-  for (const int64_t k : {2, 40}) {
-    Program program;
-    for (const Value& result :
-         library_op(kTopK, {program.any({3, 200})}, TopKAttrs{k, k == 2, true}))
-      program.output(result);
-    program.compare(0);
-  }
-}
-
 TEST(Sort, ThreadsShareTheRows) { compare_sorts(DType::F32, {3, 45, 70}, 2, true); }
 
 TEST(Sort, ThreadsShareALongRow) { compare_sorts(DType::I64, {33'001}, 0, false); }

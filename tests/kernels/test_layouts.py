@@ -78,3 +78,15 @@ def test_a_concatenation_of_convolutions_keeps_their_layout():
         total.item()
     # Only the input changes its layout, once for each of its two readers.
     assert sum(k.count for k in report._account.kernels() if "transposing" in k.detail) == 2
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_between_convolutions(mode):
+    def results(x, weight):
+        for sides in (2, 0, 1, 3), (0, 0, 0, 1), (1, 2, -1, 2), (1, 1, 1, 1):
+            x = F.conv2d(F.pad(x.sign(), sides, mode), weight)
+        return x, F.pad(x[None], (1, 0, 2, 1, 1, 1), mode).roll((2, -3), (-1, 1))
+
+    inputs = whole(2, 5, 9, 11), whole(5, 5, 3, 3, seed=1)
+    got = results(*(x.to(DEVICE) for x in inputs))
+    assert all(torch.equal(a.cpu(), b) for a, b in zip(got, results(*inputs), strict=True))

@@ -1,4 +1,4 @@
-"""Arrays whose last axis is short are vectorised along the axis before it, or with narrow vectors."""
+"""Arrays whose last axis is short are vectorised along another, or with narrow vectors."""
 
 import pytest
 import torch

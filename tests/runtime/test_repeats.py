@@ -22,7 +22,7 @@ def solve(weight, state, rounds):
 def test_a_loop_whose_length_keeps_changing_reuses_the_programs_of_its_rounds():
     inputs = whole(9, 9).double() / 9, whole(4, 9, seed=1).double()
     on_device = [x.to("xla") for x in inputs]
-    for lengths in range(20, 36), range(36, 60, 3):
+    for lengths in range(120, 190, 3), range(190, 300, 13):
         start_counting()
         for rounds in lengths:
             torch.testing.assert_close(solve(*on_device, rounds), solve(*inputs, rounds))

@@ -6,8 +6,9 @@
 namespace tarry::runtime {
 namespace {
 
-// A part has about this many records, unless one round has more. Shorter loops are left alone.
-constexpr int kPartRecords = 48;
+// Parts have about this many records, as far as whole rounds allow. The large ones fuse better, and
+// the others take what is left. A loop that would not fill a small one is left alone.
+constexpr int kLargePart = 256, kSmallPart = 48;
 constexpr int kLeastRounds = 3, kMostPeriods = 16;
 // Two lengths are often a full batch and the last one. Their programs fuse better if left whole.
 constexpr size_t kMostWholeLengths = 2;
@@ -53,7 +54,7 @@ std::vector<Loop> find_loops(const std::vector<Record>& records) {
       const Loop loop{begin, period, (end - begin) / period};
       if (loop.rounds >= kLeastRounds && loop.end() > best.end()) best = loop;
     }
-    const bool counts = best.end() - begin >= kPartRecords;
+    const bool counts = best.end() - begin >= kSmallPart;
     if (counts) loops.push_back(best);
     begin = counts ? best.end() : begin + 1;
   }
@@ -89,14 +90,15 @@ std::vector<int> RepeatHistory::splits_for(const Trace& trace) {
     if (rounds.size() <= kMostWholeLengths && std::ranges::count(rounds, loop.rounds) == 0)
       rounds.push_back(loop.rounds);
     if (rounds.size() <= kMostWholeLengths) continue;
-    // The rounds that do not fill a part go one by one.
-    const int part = std::max(kPartRecords / loop.period, 1) * loop.period;
-    for (int at = loop.begin; at <= loop.end();
-         at += at + part <= loop.end() ? part : loop.period) {
-      if (at > (splits.empty() ? 0 : splits.back()) && at < std::ssize(trace.records))
-        splits.push_back(at);
+    int at = loop.begin;
+    splits.push_back(at);
+    for (const int records : {kLargePart, kSmallPart, 1}) {
+      const int part = std::max(records / loop.period, 1) * loop.period;
+      while (at + part <= loop.end()) splits.push_back(at += part);
     }
   }
+  splits.erase(std::ranges::unique(splits).begin(), splits.end());
+  std::erase_if(splits, [&](int at) { return at == 0 || at == std::ssize(trace.records); });
   return splits;
 }
 

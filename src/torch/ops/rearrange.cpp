@@ -49,7 +49,14 @@ Results roll(const Args& a) {
   for (int i = 0; i < std::ssize(shifts); ++i) {
     const int axis = flat ? 0 : a.list(2).axis(i, x.rank());
     const Int size = x.size(axis);
-    const Value from = iota(x.shape(), axis, (size - shifts[i] % size) % size);
+    const Int first = (size - shifts[i] % size) % size;
+    // Whole rows can be gathered quickly, but single elements cannot.
+    if (axis == x.rank() - 1) {
+      x = concatenate({slice(x, axis, first, size - first), slice(x, axis, 0, first)}, axis,
+                      x.dtype);
+      continue;
+    }
+    const Value from = iota(x.shape(), axis, first);
     x = gather(indexed_along(x, axis),
                {where(from < size_value(size), from, from - size_value(size))});
   }

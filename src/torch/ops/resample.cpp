@@ -113,7 +113,32 @@ Shape padded(const Shape& input, const Shape& paddings, int axes) {
 template <int kAxes, Method kMethod>
 Results pad(const Args& a) {
   a.require_dtype(0, a.dtype(0) != DType::Bool);
-  return resample(a, kAxes, padded(a.shape(0), a.integers(1), kAxes), kMethod);
+  const Shape paddings = a.integers(1), shape = padded(a.shape(0), paddings, kAxes);
+  if (numel(shape) == 0 || std::ranges::any_of(paddings, [](Int width) { return width < 0; }))
+    return resample(a, kAxes, shape, kMethod);
+  // The input is copied whole, and only the borders are gathered, along one axis after another.
+  const int rank = static_cast<int>(shape.size());
+  const Place result = a.result(shape, a.dtype(0));
+  const auto inside = [&](int first_axis) {
+    Place place = result;
+    for (int axis = first_axis; axis < rank; ++axis)
+      place = slice(place, axis, paddings[2 * (rank - 1 - axis)], a.shape(0)[axis]);
+    return place;
+  };
+  write(inside(rank - kAxes), a.tensor(0));
+  for (int axis = rank - kAxes; axis < rank; ++axis) {
+    const Line line{a,           0,         axis - rank + kAxes, kAxes, rank, a.shape(0)[axis],
+                    shape[axis], a.dtype(0)};
+    const Value positions = squeeze(kMethod(line)[0].position, 0);
+    for (int side : {0, 1}) {
+      const Int width = padding(line, side), start = side * (line.output - width);
+      if (width == 0) continue;
+      write(
+          slice(inside(axis + 1), axis, start, width),
+          gather(indexed_along(read(inside(axis)), axis), {slice(positions, axis, start, width)}));
+    }
+  }
+  return read(result);
 }
 
 template <int kAxes, Method kMethod>
