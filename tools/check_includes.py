@@ -10,8 +10,8 @@ FOLDERS = """
     support ir
     runtime/memory runtime/trace runtime/exec runtime/record
     backends/cpu/machine backends/cpu/simd backends/cpu/codegen backends/cpu/exec backends/cpu/gemm
-    backends/cpu/conv backends/cpu/attention backends/cpu/sort backends/cpu/quantized
-    backends/cpu/schedule backends/cpu/loop backends/cpu
+    backends/cpu/conv backends/cpu/attention backends/cpu/sort backends/cpu/segments
+    backends/cpu/quantized backends/cpu/schedule backends/cpu/loop backends/cpu
     backends/pjrt/stablehlo backends/pjrt
     diagnostics
     torch/ops torch/device torch/signature torch/fallback torch/dispatch torch/distributed

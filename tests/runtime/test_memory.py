@@ -168,3 +168,17 @@ def test_attention_in_float64_does_not_store_its_scores():
     got, want = (torch.nn.functional.scaled_dot_product_attention(y, y, y) for y in (on_device, x))
     torch.testing.assert_close(got.cpu(), want)
     assert counts("peak_bytes") - before < 8 * MEGABYTE
+
+
+def test_large_attention_in_float64_has_a_second_derivative():
+    def curvature(x):
+        y = torch.nn.functional.scaled_dot_product_attention(
+            x.requires_grad_(), x, x, is_causal=True
+        )
+        (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)[0].cpu()
+
+    x = whole(1, 1, 1100, 4).double() / 4
+    got = curvature(x.to("xla"))
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        torch.testing.assert_close(got, curvature(x))

@@ -82,16 +82,16 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> attention_backward(
     const Tensor&, int64_t, int64_t, double dropout, bool causal, const Tensor& seed,
     const Tensor& offset, std::optional<double> scale) {
   if (!grad.defined()) return {};
+  const at::ScalarType wide = c10::promoteTypes(query.scalar_type(), at::kFloat);
   const int64_t group = query.size(1) / key.size(1);
-  const auto spread = [&](const Tensor& x) { return x.to(at::kFloat).repeat_interleave(group, 1); };
+  const auto spread = [&](const Tensor& x) { return x.to(wide).repeat_interleave(group, 1); };
   // The results have the fused op's strides, on which a captured graph's views may rely.
   const auto finish = [&](const Tensor& x) {
     return x.to(query.dtype()).transpose(1, 2).contiguous().transpose(1, 2);
   };
   const auto gather = [&](const Tensor& x) { return finish(x.unflatten(1, {-1, group}).sum(2)); };
   const double factor = scale.value_or(1 / std::sqrt(query.size(3)));
-  const Tensor g = grad.to(at::kFloat), q = query.to(at::kFloat), k = spread(key),
-               v = spread(value);
+  const Tensor g = grad.to(wide), q = query.to(wide), k = spread(key), v = spread(value);
   Tensor scores = biased(q.matmul(k.mT()).mul(factor), bias);
   if (causal) {
     const Tensor future = q.new_ones({q.size(2), k.size(2)}, at::kBool).triu(1);
@@ -104,6 +104,17 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> attention_backward(
                of_scores = product.sub(weights.mul(product.sum(3, true))).mul(factor);
   return {finish(of_scores.matmul(k)), gather(of_scores.mT().matmul(q)),
           gather(kept.mT().matmul(g)), Tensor()};
+}
+
+std::tuple<Tensor, Tensor, Tensor> cpu_attention_backward(const Tensor& grad, const Tensor& query,
+                                                          const Tensor& key, const Tensor& value,
+                                                          const Tensor&, const Tensor&, double,
+                                                          bool causal, Bias bias,
+                                                          std::optional<double> scale) {
+  const auto [of_query, of_key, of_value, _] =
+      attention_backward(grad, query, key, value, bias.value_or(Tensor()), {}, {}, {}, {}, {}, 0, 0,
+                         0, causal, {}, {}, scale);
+  return {of_query, of_key, of_value};
 }
 
 bool is_subclass(const Tensor& tensor) { return tensor.key_set().has(DispatchKey::Python); }
@@ -119,6 +130,12 @@ bool is_traced(Arguments) { return at::tracer::impl::is_dispatch_enabled(); }
 
 // A backward pass runs with gradients on only if it is to be differentiated in turn.
 bool is_differentiated(Arguments) { return at::GradMode::is_enabled(); }
+
+// Attention in float64 is fused only when it is large, which must not cost it its second
+// derivative.
+bool is_differentiated_in_float64(Arguments arguments) {
+  return is_differentiated(arguments) && arguments[1].toTensor().scalar_type() == at::kDouble;
+}
 
 struct Decomposer : c10::OperatorKernel {
   Decomposer(bool (*applies)(Arguments), c10::KernelFunction decomposition, DispatchKey otherwise)
@@ -163,6 +180,8 @@ void register_decompositions() {
   add("_thnn_fused_gru_cell", needs_rules, fused_gru_cell, DispatchKey::Autograd);
   add("_scaled_dot_product_fused_attention_overrideable_backward", is_differentiated,
       attention_backward, DispatchKey::Autograd);
+  add("_scaled_dot_product_flash_attention_for_cpu_backward", is_differentiated_in_float64,
+      cpu_attention_backward, DispatchKey::Autograd);
 }
 
 }  // namespace tarry::aten

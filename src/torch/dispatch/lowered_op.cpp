@@ -5,9 +5,13 @@
 #include <algorithm>
 
 #include "ir/library/quantized_matmul.h"
+#include "runtime/exec/device.h"
 #include "torch/device/device.h"
 #include "torch/fallback/aten_call.h"
 #include "torch/fallback/reference_kernel.h"
+
+// This is defined here because lowerings know nothing of the runtime.
+bool tarry::ops::is_supported(ir::Op op) { return runtime::devices()[0]->supports(op); }
 
 namespace tarry::aten {
 namespace {

@@ -51,7 +51,7 @@ class Convolution {
 
   Value forward(X input, X weight) const { return images(kConv, repeated(input), weight, attrs_); }
   Value input_gradient(X grad, X weight) const {
-    const Value all = images(kConvInputGrad, grad, weight, of_gradient(input_shape));
+    Value all = images(kConvInputGrad, grad, weight, of_gradient(input_shape));
     if (repeats_ == 1) return all;
     Shape shape = input_shape;
     shape.insert(shape.begin() + 2, repeats_);

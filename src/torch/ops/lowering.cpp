@@ -7,7 +7,6 @@
 #include <bit>
 #include <cmath>
 
-#include "runtime/exec/device.h"
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {
@@ -70,8 +69,6 @@ Place as_pairs(Place place, DType part) {
   place.dtype = part;
   return place;
 }
-
-bool is_supported(Op op) { return runtime::devices()[0]->supports(op); }
 
 DType promote(DType a, DType b) {
   require(a != DType::Opaque && b != DType::Opaque,

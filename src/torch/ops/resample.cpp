@@ -176,7 +176,7 @@ Value window_length(X at, Int windows, Int size) {
 }
 
 Taps adaptive_average(const Line& l) {
-  const Value length = window_length(l.outputs(), l.output, l.input);
+  Value length = window_length(l.outputs(), l.output, l.input);
   return overlapping(l, [&](X) { return length; });
 }
 

@@ -183,7 +183,7 @@ Reg call_library(Op op, const std::vector<Reg>& args) {
   const std::string sleef = "Sleef_" + std::string(ir::name_of(op)) + (doubles ? "d" : "f") +
                             std::to_string(width) + (op == Op::Erfc ? "_u15" : "_u10");
   if (width == 1 || find_function(sleef) == nullptr) return call_c_library(op, args);
-  const Reg result = call_in_pieces(sleef, width, args);
+  Reg result = call_in_pieces(sleef, width, args);
   if (sleef_limit(op) == kInfinity) return result;
   return mended(result, below(abs(x), sleef_limit(op)), [&] { return call_c_library(op, args); });
 }

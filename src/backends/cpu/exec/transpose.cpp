@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/simd/chosen.h"
 
 namespace tarry::cpu {
 namespace {

@@ -32,13 +32,6 @@ const Microkernel* choose_pair_kernel() {
 
 }  // namespace
 
-const Simd& simd() {
-#if defined(__x86_64__)
-  if (isa() != Isa::Baseline) return isa() == Isa::Avx512 ? kAvx512 : kAvx2;
-#endif
-  return kBaseline;
-}
-
 const Microkernel*& pair_kernel() {
   static const Microkernel* chosen = choose_pair_kernel();
   return chosen;

@@ -1,11 +1,9 @@
 // Chooses the GEMM microkernels for this CPU.
 #pragma once
 
-#include "backends/cpu/simd/simd.h"
+#include "backends/cpu/simd/chosen.h"
 
 namespace tarry::cpu {
-
-const Simd& simd();
 
 // The microkernel for pairs of bfloat16s, or null if the CPU has no instructions for them. Tests
 // put a model of another CPU's in its place.

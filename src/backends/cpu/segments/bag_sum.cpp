@@ -1,7 +1,7 @@
 #include "ir/library/bag_sum.h"
 
 #include "backends/cpu/exec/library_steps.h"
-#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/simd/chosen.h"
 
 namespace tarry::cpu {
 namespace {

@@ -78,7 +78,7 @@ void depthwise_weights_of_width(const TapRun& run) {
 
 template <bool kWeights, int kWidth = 1>
 void depthwise(const TapRun& run) {
-  if constexpr (kWidth < kWidestGroup && kWidth < kLanes) {
+  if constexpr (kWidth < kWidestGroup && 2 * kWidth <= kLanes) {
     if (run.width > kWidth) return depthwise<kWeights, 2 * kWidth>(run);
   }
   kWeights ? depthwise_weights_of_width<kWidth>(run) : depthwise_of_width<kWidth>(run);
