@@ -24,5 +24,6 @@ def count_gflop(step: Step) -> float:
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: attention_backward,
     }
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+        counter.mod_tracker.__exit__()  # its hooks break `autograd.grad`, and only name modules
         step()
     return counter.get_total_flops() / 1e9
