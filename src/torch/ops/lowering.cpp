@@ -87,7 +87,7 @@ Value Args::tensor(int i) const {
   const Arg& arg = args_[i];
   require_dtype(
       i, (arg.kind == Kind::Tensor || arg.kind == Kind::Number) && arg.dtype != DType::Opaque);
-  if (arg.kind == Kind::Tensor) return read(context_.places[arg.index]);
+  if (arg.kind == Kind::Tensor) return read(place(i));
   return cast(
       param(context_.first_scalar + arg.index, is_float(arg.dtype) ? DType::F64 : DType::I64),
       arg.dtype);
@@ -105,9 +105,7 @@ Value Args::indices(int i) const {
   return cast(tensor(i), DType::I64);
 }
 
-Value Args::pairs(int i) const {
-  return read(as_pairs(context_.places[args_[i].index], args_[i].part));
-}
+Value Args::pairs(int i) const { return read(as_pairs(place(i), args_[i].part)); }
 
 Value Args::part(int i, int which) const {
   return param(context_.first_scalar + args_[i].index + which, DType::F64);
@@ -115,7 +113,7 @@ Value Args::part(int i, int which) const {
 
 const Shape& Args::shape(int i) const {
   static const Shape kScalar;
-  return args_[i].kind == Kind::Tensor ? context_.places[args_[i].index].shape() : kScalar;
+  return args_[i].kind == Kind::Tensor ? place(i).shape() : kScalar;
 }
 
 DType Args::dtype(int i) const {

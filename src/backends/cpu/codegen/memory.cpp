@@ -57,8 +57,8 @@ Reg look_up(const Reg& table, const Reg& positions) {
 }
 
 // Pooling, padding, resampling and small strides read elements that lie close together, between
-// those of the first lane and the last. Loading that range and permuting it takes a third of the
-// time of a gather.
+// those of the first lane and the last. Loading that range and permuting it is faster than a
+// gather.
 Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
   constexpr int kTableBytes = 128;
   const auto anywhere = [&] { return masked(at, idle, lanes, false); };

@@ -214,7 +214,7 @@ class WeightGradient : public ConvolutionStep {
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const ConvShape g = shape(numbers);
-    return threads * thread_scratch_bytes(g) + 4 * parts(g, threads) * g.out_channels * g.patch();
+    return threads * thread_scratch_bytes(g) + 4 * parts(g, threads) * g.weights();
   }
 
   void run(const Context& context) const override {
@@ -224,7 +224,7 @@ class WeightGradient : public ConvolutionStep {
     const Matrix left{{grad.data, grad.dtype, 1, g.out_channels}};
     auto* sums =
         reinterpret_cast<float*>(context.scratch + context.threads * thread_scratch_bytes(g));
-    const int64_t count = parts(g, context.threads), size = g.out_channels * g.patch();
+    const int64_t count = parts(g, context.threads), size = g.weights();
     const std::vector<Patches> groups = patches.split(g.groups);
     const int64_t filters = g.out_channels / g.groups, depth = groups[0].channels;
     const auto gemm = [&](int64_t index) {

@@ -104,9 +104,28 @@ ConvShape ConvolutionStep::shape(const int64_t* numbers) const {
   const int64_t *in = input_.sizes(numbers), *out = output_.sizes(numbers);
   const int64_t* weight = weight_.sizes(numbers);
   const int64_t *stride = numbers + stride_, *pad = numbers + padding_, *gap = numbers + dilation_;
-  return {in[0],  in[1],     in[2],     in[3],     in[4],     out[1],           out[2],    out[3],
-          out[4], weight[2], weight[3], weight[4], stride[0], stride[1],        stride[2], pad[0],
-          pad[1], pad[2],    gap[0],    gap[1],    gap[2],    in[4] / weight[1]};
+  return {.batch = in[0],
+          .depth = in[1],
+          .height = in[2],
+          .width = in[3],
+          .in_channels = in[4],
+          .out_depth = out[1],
+          .out_height = out[2],
+          .out_width = out[3],
+          .out_channels = out[4],
+          .kernel_depth = weight[2],
+          .kernel_height = weight[3],
+          .kernel_width = weight[4],
+          .stride_z = stride[0],
+          .stride_y = stride[1],
+          .stride_x = stride[2],
+          .pad_z = pad[0],
+          .pad_y = pad[1],
+          .pad_x = pad[2],
+          .dilation_z = gap[0],
+          .dilation_y = gap[1],
+          .dilation_x = gap[2],
+          .groups = in[4] / weight[1]};
 }
 
 }  // namespace tarry::cpu

@@ -40,11 +40,13 @@ NodeId BufferAssignment::awaited_by(const ir::Node& node) {
 
 int BufferAssignment::new_storage(NodeId id) {
   const ir::Node& node = graph[id];
-  const bool buffer = node.op == Op::Buffer;
-  plan_.storages.push_back(
-      {buffer ? node.slot() : ir::kScratchBuffer, ir::numel(node.shape) * ir::size_of(node.dtype)});
-  value_in_.push_back(buffer ? kNone : id);
-  return static_cast<int>(value_in_.size()) - 1;
+  const int storage = new_scratch(ir::numel(node.shape) * ir::size_of(node.dtype));
+  if (node.op == Op::Buffer) {
+    plan_.storages[storage].slot = node.slot();
+  } else {
+    value_in_[storage] = id;
+  }
+  return storage;
 }
 
 int BufferAssignment::new_scratch(ir::Int bytes) {
