@@ -30,6 +30,9 @@ CASES = {
     "all pairs": forces,
     "reversed": lambda x, y: x.flip(1) - y,
     "nearest": lambda x, y: (x[:, None] - y[:21]).abs().sum(-1).argmin(1),
+    "least distance": lambda x, y: (x[:, None] - y[:21]).abs().sum(-1).amin(1),
+    "sums of row maxima": lambda x, y: (x[:, None] * y[:37]).amax(-1).sum(0),
+    "sum of row minima": lambda x, y: (x + y).amin(1).sum(),
     "in place": in_place,
 }
 
@@ -51,3 +54,10 @@ def test_one_program_serves_any_number_of_rows():
             (x / x.norm(dim=1, keepdim=True)).cpu()
         assert f"loops 1x{rows} " in str(report)
     assert tarry.stats()["programs_compiled"] == 0
+
+
+def test_a_reduction_of_row_sums_stores_none_of_them():
+    x, y = whole(5000, 3).to(DEVICE), whole(32, 3).to(DEVICE)
+    with tarry.explain() as report:
+        (x[:, None] - y).square().sum(-1).sqrt().amin(1).cpu()
+    assert str(report).count("loops 5000x32 ") == 1

@@ -22,9 +22,9 @@ using Motion = KernelOperand::Motion;
 enum class Level : uint8_t { Once, Row, Column };
 
 // Sums and products are kept in doubles, which makes their order all but irrelevant.
-DType accumulator_type(const Instruction& reduce) {
-  return ir::is_float(reduce.dtype) && reduce.combine <= Combine::Product ? DType::F64
-                                                                          : reduce.dtype;
+DType accumulator_type(const Instruction& reduce, DType terms) {
+  if (reduce.combine > Combine::Product) return terms;
+  return ir::is_float(reduce.dtype) ? DType::F64 : reduce.dtype;
 }
 
 class Emitter {
@@ -201,7 +201,8 @@ class Emitter {
       has_work = has_work || states_[i].level == Level::Column || inst.op == Op::Reduce;
       if (inst.op != Op::Reduce) continue;
       reductions.push_back(i);
-      accumulators.push_back(identity(inst.combine, accumulator_type(inst)));
+      accumulators.push_back(
+          identity(inst.combine, accumulator_type(inst, spec_.code[inst.args[0]].dtype)));
     }
     if (!has_work) return;
     const Reg columns{&out_, "%columns"};

@@ -94,7 +94,7 @@ bool Fusion::add_member(std::optional<Member> member) {
   // A member runs for every element, or once for each row.
   const auto idle = std::ranges::count(member->loop_axes, -1, &Member::LoopAxis::axis);
   const auto row = member->loop_axes.begin() + group_.first_row_loop();
-  if (idle > 0 && (idle != group_.row_loops || graph_[member->id].op == Op::Reduce ||
+  if (idle > 0 && (idle != group_.row_loops ||
                    std::any_of(row, member->loop_axes.end(),
                                [](auto loop_axis) { return loop_axis.axis >= 0; }))) {
     return false;
@@ -198,7 +198,8 @@ void Fusion::classify_reduction(size_t member) {
   const Shape strides = result_strides(group_.members[member]);
   const int reduced = static_cast<int>(std::ranges::count(strides, ir::Int(0)));
   const int before = group_.row_loops;
-  bool row = moves_along_all({strides.begin(), strides.end() - reduced}) &&
+  bool row = !group_.members[member].is_per_row() &&
+             moves_along_all({strides.begin(), strides.end() - reduced}) &&
              (before == 0 || before == reduced) &&
              (reduced < group_.rank() || ir::numel(group_.loops) <= kLongestLoneRow);
   if (row) {

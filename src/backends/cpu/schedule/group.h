@@ -18,6 +18,7 @@ struct Member {
 
   // Returns a stride for each loop, given a window whose last axes are the node's domain.
   ir::Shape project(const ir::Window& window, int leading_axes = 0) const;
+  bool is_per_row() const { return !loop_axes.empty() && loop_axes.back().axis < 0; }
 
   ir::NodeId id;
   std::vector<LoopAxis> loop_axes;  // one for each loop

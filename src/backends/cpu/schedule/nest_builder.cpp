@@ -196,7 +196,7 @@ class NestBuilder {
     }
     const DType wide = ir::is_float(node.dtype) ? DType::F64 : DType::I64;
     int value = computed_.at(member.id);
-    if (strides.back() == 0)
+    if (strides.back() == 0 && !member.is_per_row())
       value = add({.op = Op::Reduce, .dtype = wide, .args = {value}, .combine = node.combine});
     value = add({.op = Op::Cast, .dtype = wide, .args = {value}});
     const int operand =

@@ -146,8 +146,9 @@ class Unroller {
     for (size_t i = 0; i < old_.outer_reductions.size(); ++i) {
       if (old_.outer_reductions[i].operands[0] != old) continue;
       new_.outer_reductions[i].operands.push_back(inst.operand);
-      if (window.strides.back() == 0)
-        inst.args[0] = add({Op::Reduce, inst.dtype, {inst.args[0]}, -1, inst.combine});
+      // The Cast before the Update becomes a Reduce along the new rows, which widens too.
+      Instruction& term = new_.code[inst.args[0]];
+      if (window.strides.back() == 0) term.op = Op::Reduce, term.combine = inst.combine;
     }
     return add(std::move(inst));
   }
