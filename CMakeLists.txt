@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(tarry VERSION ${version} LANGUAGES C CXX)
 
 option(TARRY_DEVELOP "Warnings as errors, the C++ tests, and the extension built in place" OFF)
+option(TARRY_CPU "Tarry's own back end, which needs LLVM. Without it, Tarry only drives plugins" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,40 +21,18 @@ if(TARRY_DEVELOP)
   include(cmake/develop.cmake)
 endif()
 include(cmake/ccache.cmake)
-include(cmake/llvm.cmake)
 include(cmake/torch.cmake)
 find_package(Threads REQUIRED)
 
 # The engine knows nothing of PyTorch.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/support/*.cpp src/ir/*.cpp
-  src/runtime/*.cpp src/diagnostics/*.cpp src/backends/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "/simd/|/backends/pjrt/")
+  src/runtime/*.cpp src/diagnostics/*.cpp)
 add_library(tarry_engine STATIC ${engine_sources})
 target_include_directories(tarry_engine PUBLIC src)
-target_link_libraries(tarry_engine PRIVATE tarry_llvm Threads::Threads ${CMAKE_DL_LIBS})
-set_property(SOURCE src/backends/cpu/codegen/jit.cpp
-  PROPERTY COMPILE_DEFINITIONS TARRY_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE src/backends/cpu/exec/partials.cpp src/backends/cpu/conv/convolution.cpp
-  src/backends/cpu/conv/depthwise.cpp src/backends/cpu/conv/winograd.cpp
-  src/backends/cpu/segments/scan.cpp PROPERTY COMPILE_OPTIONS -O3)
-
-function(add_simd_kernels table)
-  add_library(simd_${table} OBJECT src/backends/cpu/simd/table.cpp
-    src/backends/cpu/simd/quantized_table.cpp)
-  target_include_directories(simd_${table} PRIVATE src)
-  target_compile_definitions(simd_${table} PRIVATE TARRY_SIMD=k${table}
-    TARRY_QUANTIZED=kQuantized${table})
-  # GCC 12 warns about the deliberately undefined vectors in its own intrinsics.
-  target_compile_options(simd_${table} PRIVATE -ffp-contract=fast -Wno-uninitialized
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> ${ARGN})
-  target_sources(tarry_engine PRIVATE $<TARGET_OBJECTS:simd_${table}>)
-endfunction()
-add_simd_kernels(Baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_simd_kernels(Avx2 -march=x86-64-v3)
-  add_simd_kernels(Avx512 -march=x86-64-v4)
+target_link_libraries(tarry_engine PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+if(TARRY_CPU)
+  include(cmake/cpu.cmake)
 endif()
-
 include(cmake/pjrt.cmake)
 
 # The back ends' entries for library ops register themselves, and nothing refers to their objects.
@@ -72,6 +51,7 @@ target_link_options(_C PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed")
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
 set_property(SOURCE src/torch/device/profiler.cpp PROPERTY COMPILE_OPTIONS -isystem${kineto_folder})
+set_property(SOURCE src/bindings/plugins.cpp PROPERTY COMPILE_DEFINITIONS TARRY_CPU=$<BOOL:${TARRY_CPU}>)
 set_property(SOURCE src/torch/dispatch/autocast.cpp PROPERTY INCLUDE_DIRECTORIES ${autocast_folder})
 # Importing Tarry reads this before it loads the extension.
 set(stamp $<TARGET_FILE_DIR:_C>/torch_version.txt)

@@ -116,7 +116,7 @@ clean: ## remove what was built; keep .venv
 	tools/create_venv.sh "$(PYTHON)"
 
 .venv/.torch-$(TORCH): pyproject.toml | .venv/bin/uv
-	$(INSTALL) --extra examples --extra test --extra lint scikit-build-core
+	$(INSTALL) --extra cuda --extra examples --extra test --extra lint scikit-build-core
 	site=$$("$(BIN)/python" -c 'import site; print(site.getsitepackages()[0])') && \
 	    echo "$(CURDIR)/python" > "$$site/tarry.pth"
 	rm -f .venv/.torch-*

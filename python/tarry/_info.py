@@ -27,16 +27,24 @@ def _describe_devices() -> str:
     return ", ".join(map(str, _devices.devices())) + f" ({found.kind})"
 
 
-def _facts() -> dict[str, str]:
+def _describe_jit() -> tuple[str, str, str]:
+    """Tarry's version, LLVM's, and what code is generated for."""
+    if not native.has_cpu:
+        return "for plugins only", "none", "nothing"
     _, version, _, llvm, triple, target, features = native.jit_target().split(" ")
     notable = [name for name in _NOTABLE if f"+{name}" in features.split(",")]
+    return version, llvm, " ".join([triple, target, *notable])
+
+
+def _facts() -> dict[str, str]:
+    version, llvm, target = _describe_jit()
     return {
         "Tarry": f"{version} in {Path(__file__).parent}",
         "PyTorch": f"{torch.__version__} in {Path(torch.__file__).parent}",
         "Python": platform.python_version(),
         "LLVM": llvm,
         "CPU": f"{_cpu_name()}; {torch.get_num_threads()} threads",
-        "Code for": " ".join([triple, target, *notable]),
+        "Code for": target,
         "Devices": _describe_devices(),
         "Plugins": ", ".join(_plugins.known_names()),
     }

@@ -8,7 +8,6 @@
 #include <torch/csrc/utils/pybind.h>
 #include <unistd.h>
 
-#include "backends/cpu/codegen/jit.h"
 #include "diagnostics/listener.h"
 #include "runtime/record/host_access.h"
 #include "runtime/record/record.h"
@@ -30,6 +29,7 @@ void bind_distributed(pybind11::module_& module);
 void bind_plugins(pybind11::module_& module);
 void bind_journal(pybind11::module_& module);
 void bind_replay(pybind11::module_& module);
+void bind_sharding(pybind11::module_& module);
 
 namespace {
 
@@ -185,7 +185,6 @@ void bind_device(py::module_& module) {
     aten::register_device();
     aten::register_ops();
   });
-  module.def("jit_target", cpu::jit_target);
   module.def("device_count",
              [] { return c10::impl::getDeviceGuardImpl(aten::kDeviceType)->deviceCount(); });
   module.def("default_generator", [] {
@@ -211,4 +210,5 @@ PYBIND11_MODULE(_C, module) {
   tarry::bind_faults(module);
   tarry::bind_journal(module);
   tarry::bind_replay(module);
+  tarry::bind_sharding(module);
 }

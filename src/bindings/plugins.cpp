@@ -7,6 +7,7 @@
 #include <thread>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "backends/cpu/codegen/jit.h"
 #include "backends/cpu/device.h"
 #include "backends/pjrt/device.h"
 #include "backends/pjrt/options.h"
@@ -166,7 +167,11 @@ void bind_plugins(py::module_& module) {
     });
   });
   module.def("has_started", [] { return !runtime::devices().empty(); });
+  module.attr("has_cpu") = TARRY_CPU != 0;
+#if TARRY_CPU
   module.def("use_cpu", [] { runtime::choose_devices({&cpu::device()}); });
+  module.def("jit_target", cpu::jit_target);
+#endif
   module.def("use_plugin", use_plugin);
   module.def("stablehlo", stablehlo);
 }

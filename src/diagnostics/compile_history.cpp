@@ -21,8 +21,14 @@ Difference CompileHistory::add(const runtime::Trace& trace,
   TraceFingerprint fingerprint(trace);
   const std::lock_guard lock(mutex_of(Rank::CompileHistory));
   std::erase_if(compiled_, [](const Compiled& old) { return old.program.expired(); });
-  if (warning_site_ == nullptr && settings().mode.number() == kLazy)
-    count_compile(trace.site, fingerprint);
+  if (count_compile(trace.site)) {
+    const Difference change = compare_with_nearest(fingerprint);
+    warn(change.site != nullptr ? change.site : trace.site,
+         "tarry: the step that ends at " + to_string(trace.site) +
+             " keeps compiling. Its latest change" +
+             (change.site != nullptr ? ", at " + to_string(change.site) : "") + ": " + change.text +
+             ". `python -m tarry explain` lists them all.");
+  }
   Difference difference = compare ? compare_with_nearest(fingerprint) : Difference();
   compiled_.push_back({program, program->number, std::move(fingerprint)});
   return difference;
@@ -42,19 +48,27 @@ Difference CompileHistory::compare_with_nearest(const TraceFingerprint& fingerpr
   return difference;
 }
 
-void CompileHistory::count_compile(const Site* cut, const TraceFingerprint& fingerprint) {
+void CompileHistory::count_specialisation(const Site* cut) {
+  const std::lock_guard lock(mutex_of(Rank::CompileHistory));
+  if (!count_compile(cut)) return;
+  warn(cut, "tarry: the step that ends at " + to_string(cut) +
+                " keeps compiling, because a plugin compiles for each new set of sizes. Pad its "
+                "tensors to a few sizes.");
+}
+
+bool CompileHistory::count_compile(const Site* cut) {
   constexpr int kLaunchesWithSites = 16;
+  if (warning_site_ != nullptr || settings().mode.number() != kLazy) return false;
   quiet_launches_ = 0;
   ++streak_;
   const int count = cut == nullptr ? 0 : ++compiles_at_[cut];
   if (count >= kSuspiciousAtCut) launches_with_sites_ = kLaunchesWithSites;
-  if (count < kTooManyAtCut) return;
-  const Difference difference = compare_with_nearest(fingerprint);
-  warning_site_ = difference.site != nullptr ? difference.site : cut;
-  warning_ =
-      "tarry: the step that ends at " + to_string(cut) + " keeps compiling. Its latest change";
-  if (difference.site != nullptr) warning_ += ", at " + to_string(difference.site);
-  warning_ += ": " + difference.text + ". `python -m tarry explain` lists them all.";
+  return count >= kTooManyAtCut;
+}
+
+void CompileHistory::warn(const Site* site, std::string message) {
+  warning_site_ = site;
+  warning_ = std::move(message);
   launches_with_sites_ = streak_ = 0;
   undelivered_ = true;
 }

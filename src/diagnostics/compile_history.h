@@ -18,6 +18,7 @@ class CompileHistory {
   // Gives the difference from the nearest cached program if `compare` is set.
   Difference add(const runtime::Trace& trace,
                  const std::shared_ptr<const runtime::Program>& program, bool compare);
+  void count_specialisation(const Site* cut);
 
   // For the user's threads.
   bool wants_sites_of_cuts() const { return streak_ >= kSuspiciousStreak; }
@@ -36,7 +37,9 @@ class CompileHistory {
   static constexpr int kSuspiciousStreak = 4, kSuspiciousAtCut = 6, kTooManyAtCut = 12;
 
   Difference compare_with_nearest(const TraceFingerprint& fingerprint) const;
-  void count_compile(const Site* cut, const TraceFingerprint& fingerprint);
+  // Returns whether it is time to warn.
+  bool count_compile(const Site* cut);
+  void warn(const Site* site, std::string message);
 
   std::vector<Compiled> compiled_;
   std::atomic<int> streak_ = 0, launches_with_sites_ = 0;

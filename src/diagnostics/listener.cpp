@@ -155,6 +155,14 @@ class Diagnostics : public runtime::Listener {
     std::cerr << line + "\n";
   }
 
+  void on_specialised(const Trace& trace) override {
+    history_.count_specialisation(trace.site);
+    if (logs()) {
+      std::cerr << "tarry: the plugin compiled for new sizes (" + count_ops(trace) +
+                       ") for the cut at " + to_string(trace.site) + "\n";
+    }
+  }
+
   std::unique_ptr<runtime::RunObserver> on_run(const Trace& trace, const Program& program,
                                                runtime::Device& device) override {
     history_.count_launch();

@@ -30,6 +30,7 @@ Value Builder::add(Node node) {
   Value whole{graph_.size(), node.dtype, {}};
   if (node.dtype != DType::Opaque) whole.window = row_major(node.shape);
   if (node.record < 0) node.record = record_;
+  node.precision = precision_;
   if (node.may_fail()) last_fallible_ = graph_.size();
   graph_.nodes.push_back(std::move(node));
   return whole;

@@ -27,7 +27,7 @@ class Builder {
   NodeId size() const { return graph_.size(); }
   const Graph& graph() const { return graph_; }
   // The nodes that follow belong to this record.
-  void begin_record(int index) { record_ = index; }
+  void begin_record(int index, Precision precision) { record_ = index, precision_ = precision; }
   int64_t add_check(CheckInfo info);
   int add_condition(std::vector<int> records);
   // Later writes to the buffer have this condition. Writes with different conditions are never
@@ -71,6 +71,7 @@ class Builder {
   std::unordered_map<NodeId, Contents> contents_;
   Builder* enclosing_;
   int record_ = -1;
+  Precision precision_ = Precision::Highest;
   NodeId last_fallible_ = kNone;
 };
 

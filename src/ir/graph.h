@@ -26,6 +26,9 @@ constexpr Op op_of(Combine combine) {
   return std::array{Op::Copy, Op::Add, Op::Mul, Op::Min, Op::Max}[static_cast<int>(combine)];
 }
 
+// How far an accelerator may round the float32 operands of a product. High is TF32 or the like.
+enum class Precision : uint8_t { Highest, High, Medium };
+
 using NodeId = int32_t;
 constexpr NodeId kNone = -1;
 constexpr int64_t kPassed = INT64_MIN;
@@ -49,6 +52,7 @@ struct Node {
   std::vector<Value> inputs = {};
   std::any attributes = {};  // of the type in the op's row; up to eight bytes need no allocation
   Combine combine = Combine::Assign;
+  Precision precision = Precision::Highest;
   NodeId buffer = kNone;  // for a version, the Buffer that it descends from
   NodeId after = kNone;   // it waits for the Checks and Calls up to this one, which may fail
   int32_t condition = 0;  // of an Update: the program's condition on which it is skipped

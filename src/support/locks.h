@@ -15,6 +15,7 @@ enum class Rank : uint8_t {
   Channels,
   PackedWeights,
   PluginAllocations,
+  PluginLayouts,
   PinnedBlocks,
   CompileHistory,
   Journals,

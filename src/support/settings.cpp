@@ -59,7 +59,8 @@ Settings::Settings()
                "on the largest of the 4x4 pixels around a result."),
       cpu_ranks(
           "cpu_ranks", 0, 0, 4096,
-          "Ranks that `launch` starts on the CPU unless it is told; 0 is one for each socket."),
+          "Ranks that `launch` starts on the CPU unless it is told; 0 is one for each socket. "
+          "On `xla_cpu` it is also how many devices a lone process has."),
       sync_waits("sync_waits", 0, 0, 1, "Whether every sync blocks."),
       log_cuts("log_cuts", 0, 0, 1, "Whether each cut and compile is printed to standard error."),
       guard_pages("guard_pages", std::vector<std::string>{"none", "after", "before"},
@@ -112,6 +113,15 @@ void Settings::read_environment() {
 Settings& settings() {
   static auto* const instance = new Settings();  // never destroyed: the worker may outlive main
   return *instance;
+}
+
+std::string plugin_flags() {
+  std::string flags;
+  for (const char* variable : {"XLA_FLAGS", "LIBTPU_INIT_ARGS"}) {
+    const char* text = std::getenv(variable);
+    flags += std::string(text != nullptr ? text : "") + "\n";
+  }
+  return flags;
 }
 
 Setting::Setting(const char* name, int64_t initial, int64_t low, int64_t high,

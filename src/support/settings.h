@@ -69,6 +69,9 @@ enum GuardPages : uint8_t { kNoGuard, kGuardAfter, kGuardBefore };
 
 Settings& settings();
 
+// The values of the variables in which a plugin's compiler looks for its flags.
+std::string plugin_flags();
+
 inline bool dumps(Dump stage) {
   const int64_t wanted = settings().dump.number();
   return wanted == stage || (wanted == kDumpAll && stage < kDumpAll);

@@ -20,7 +20,7 @@ TEST(Untranslated, IsDeclinedOnAPluginAndShownAsACustomCall) {
   builder.write(x, library_op(kUnknown, {builder.read(x)})[0]);
   builder.keep(x.node);
   const SplitGraph split(builder.finish());
-  const std::string text = to_stablehlo(split, split.segments[0], {}, {}).text;
+  const std::string text = to_stablehlo(split, split.segments[0], {}, Variant()).text;
   const std::string call = R"({call_target_name = "tarry.unknown"} : (tensor<2xf32>) -> )"
                            "(tensor<2xf32>, tensor<3xi64>)";
   EXPECT_NE(text.find(call), std::string::npos) << text;

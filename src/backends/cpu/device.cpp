@@ -1,6 +1,7 @@
 #include "backends/cpu/device.h"
 
 #include "backends/cpu/exec/executable.h"
+#include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/exec/packed_weights.h"
 #include "backends/cpu/machine/thread_pool.h"
 #include "backends/cpu/schedule/schedule.h"
@@ -8,9 +9,11 @@
 namespace tarry::cpu {
 namespace {
 
+bool has_kernel(ir::Op op) { return !ir::is_library(op) || LibraryTable::find(op) != nullptr; }
+
 class CpuDevice : public runtime::Device {
  public:
-  CpuDevice() : Device(0) {}
+  CpuDevice() : Device(0, {.supports = has_kernel}) {}
 
   std::unique_ptr<runtime::Executable> compile(ir::Graph& graph, int threads) override {
     Plan plan = schedule(graph, kernels_);

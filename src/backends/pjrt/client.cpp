@@ -5,34 +5,21 @@
 
 #include <algorithm>
 #include <fstream>
+#include <numeric>
 
 #include "backends/pjrt/options.h"
 #include "runtime/memory/allocator.h"
+#include "support/settings.h"
 
 namespace tarry::pjrt {
 namespace {
 
-PJRT_Buffer_Type type_of(ir::DType dtype) {
+PJRT_Buffer_Type buffer_type(ir::DType dtype) {
   constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_U8,   PJRT_Buffer_Type_S8,
                                  PJRT_Buffer_Type_S16,  PJRT_Buffer_Type_S32,  PJRT_Buffer_Type_S64,
                                  PJRT_Buffer_Type_F16,  PJRT_Buffer_Type_BF16, PJRT_Buffer_Type_F32,
                                  PJRT_Buffer_Type_F64};
   return kTypes.at(static_cast<int>(dtype));
-}
-
-// An xla.CompileOptionsProto, in protobuf's wire format. Each length is below 128.
-std::string compile_options() {
-  const auto number = [](int field, char value) { return std::string{char(field << 3), value}; };
-  const auto nested = [](int field, const std::string& bytes) {
-    return std::string{char(field << 3 | 2), char(bytes.size())} + bytes;
-  };
-  const std::string one_device = nested(3, number(4, 1) + number(5, 1)), portable = number(4, 1);
-  const auto turn_off = [&](const char* flag) {
-    return nested(7, nested(1, flag) + nested(2, number(2, 0)));
-  };
-  // Without these flags, XLA would skip eager's roundings to half types, and drop NaNs in min/max.
-  return one_device + portable + turn_off("xla_allow_excess_precision") +
-         turn_off("xla_cpu_enable_fast_min_max");
 }
 
 PJRT_NamedValue named_value(const std::string& name, const Option& option) {
@@ -117,6 +104,7 @@ Client::Client(const std::string& library_path, const Options& options, KeyValue
   devices_.assign(found.addressable_devices,
                   found.addressable_devices + found.num_addressable_devices);
   if (devices_.empty()) throw std::runtime_error("its client has no device");
+  target_ = find_target();
 
   const auto version = TARRY_PJRT(library_, Client_PlatformVersion, .client = client_);
   struct stat file{};
@@ -124,50 +112,109 @@ Client::Client(const std::string& library_path, const Options& options, KeyValue
   identity_ = library_path + "\n" + std::to_string(file.st_size) + " " +
               std::to_string(file.st_mtime) + "\n" +
               std::string(version.platform_version, version.platform_version_size) + "\n" +
-              device_kind() + "\n" + host_features() + "\n" + compile_options() + "\n";
+              device_kind() + "\n" + host_features() + "\n" + plugin_flags();
   for (const std::string& word : to_words(options)) identity_ += word + "\n";
 }
 
+PJRT_DeviceDescription* Client::description_of(PJRT_Device* device) const {
+  return TARRY_PJRT(library_, Device_GetDescription, .device = device).device_description;
+}
+
 std::string Client::device_kind() const {
-  const auto found = TARRY_PJRT(library_, Device_GetDescription, .device = devices_[0]);
-  const auto kind =
-      TARRY_PJRT(library_, DeviceDescription_Kind, .device_description = found.device_description);
+  const auto kind = TARRY_PJRT(library_, DeviceDescription_Kind,
+                               .device_description = description_of(devices_[0]));
   return {kind.device_kind, kind.device_kind_size};
 }
 
-std::pair<Array, Event> Client::upload(const void* from, ir::DType dtype, int64_t count,
+Dims Client::device_ids() const {
+  Dims ids;
+  for (PJRT_Device* device : devices_)
+    ids.push_back(
+        TARRY_PJRT(library_, DeviceDescription_Id, .device_description = description_of(device))
+            .id);
+  return ids;
+}
+
+Target Client::find_target() const {
+  const auto found = TARRY_PJRT(library_, Client_PlatformName, .client = client_);
+  const std::string_view platform(found.platform_name, found.platform_name_size);
+  Target target{.is_accelerator = platform != "cpu"};
+  if (platform != "cuda") return target;
+  const auto all = TARRY_PJRT(library_, DeviceDescription_Attributes,
+                              .device_description = description_of(devices_[0]));
+  for (const PJRT_NamedValue& value : std::span(all.attributes, all.num_attributes)) {
+    // cuDNN fuses attention from Ampere on.
+    if (std::string_view(value.name, value.name_size) == "compute_capability" &&
+        value.type == PJRT_NamedValue_kString)
+      target.has_cudnn_attention =
+          std::stoi(std::string(value.string_value, value.value_size)) >= 8;
+  }
+  return target;
+}
+
+std::optional<Client::Memory> Client::memory(int device) const {
+  try {
+    const auto stats = TARRY_PJRT(library_, Device_MemoryStats, .device = devices_.at(device));
+    if (stats.bytes_limit_is_set) return Memory{stats.bytes_in_use, stats.bytes_limit};
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is optional
+  }
+  return std::nullopt;
+}
+
+std::pair<Array, Event> Client::upload(const void* from, ir::DType dtype, const Dims& dims,
                                        int device) const {
   const auto sent =
       TARRY_PJRT(library_, Client_BufferFromHostBuffer, .client = client_, .data = from,
-                 .type = type_of(dtype), .dims = &count, .num_dims = 1,
+                 .type = buffer_type(dtype), .dims = dims.data(), .num_dims = dims.size(),
                  .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
                  .device = devices_.at(device));
   return {own(sent.buffer), own(sent.done_with_host_buffer)};
 }
 
-Array Client::allocate(ir::DType dtype, int64_t count, int device) const {
+Array Client::allocate(ir::DType dtype, const Dims& dims, int device) const {
   try {
     return own(TARRY_PJRT(library_, Client_CreateUninitializedBuffer, .client = client_,
-                          .shape_dims = &count, .shape_num_dims = 1,
-                          .shape_element_type = type_of(dtype), .device = devices_.at(device))
+                          .shape_dims = dims.data(), .shape_num_dims = dims.size(),
+                          .shape_element_type = buffer_type(dtype), .device = devices_.at(device))
                    .buffer);
   } catch (const std::runtime_error&) {
     return nullptr;  // the caller uploads instead, which reports any real error
   }
 }
 
-void Client::download(PJRT_Buffer* array, void* to, int64_t bytes) const {
-  await(own(TARRY_PJRT(library_, Buffer_ToHostBuffer, .src = array, .dst = to,
-                       .dst_size = static_cast<size_t>(bytes))
+// Unless it is asked for row-major order, a plugin gives the order that its device uses.
+void Client::download(PJRT_Buffer* array, int64_t rank, void* to, int64_t bytes) const {
+  Dims minor_to_major(rank);
+  std::iota(minor_to_major.rbegin(), minor_to_major.rend(), 0);
+  PJRT_Buffer_MemoryLayout layout{
+      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                .minor_to_major = minor_to_major.data(),
+                .minor_to_major_size = minor_to_major.size()},
+      .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
+  await(own(TARRY_PJRT(library_, Buffer_ToHostBuffer, .src = array, .host_layout = &layout,
+                       .dst = to, .dst_size = static_cast<size_t>(bytes))
                 .event));
+}
+
+void Client::map_for_dma(std::span<char> pages, bool mapped) const noexcept {
+  try {
+    if (mapped) {
+      TARRY_PJRT(library_, Client_DmaMap, .client = client_, .data = pages.data(),
+                 .size = pages.size());
+    } else {
+      TARRY_PJRT(library_, Client_DmaUnmap, .client = client_, .data = pages.data());
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is optional
+  }
 }
 
 void Client::await(const Event& event) const {
   if (event) TARRY_PJRT(library_, Event_Await, .event = event.get());
 }
 
-Loaded Client::compile(const std::string& stablehlo) const {
-  const std::string options = compile_options(), format = "mlir";
+Loaded Client::compile(const std::string& stablehlo, const std::string& options) const {
+  const std::string format = "mlir";
   const PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE,
                              .code = const_cast<char*>(stablehlo.data()),
                              .code_size = stablehlo.size(),
@@ -177,8 +224,31 @@ Loaded Client::compile(const std::string& stablehlo) const {
       own(TARRY_PJRT(library_, Client_Compile, .client = client_, .program = &program,
                      .compile_options = options.data(), .compile_options_size = options.size())
               .executable);
-  if (device_kind() == "cpu") check_fits_host(loaded);
+  if (!target_.is_accelerator) check_fits_host(loaded);
   return loaded;
+}
+
+Owned<PJRT_Executable> Client::executable_of(const Loaded& program) const {
+  return own(
+      TARRY_PJRT(library_, LoadedExecutable_GetExecutable, .loaded_executable = program.get())
+          .executable);
+}
+
+// The first call gives the size of the optimised program, and the second its bytes.
+std::vector<Tiling> Client::tilings_of_results(const Loaded& program) const {
+  const auto executable = executable_of(program);
+  PJRT_Program optimised{.struct_size = PJRT_Program_STRUCT_SIZE};
+  TARRY_PJRT(library_, Executable_OptimizedProgram, .executable = executable.get(),
+             .program = &optimised);
+  std::string bytes(optimised.code_size, '\0');
+  optimised.code = bytes.data();
+  TARRY_PJRT(library_, Executable_OptimizedProgram, .executable = executable.get(),
+             .program = &optimised);
+  const std::string format(optimised.format, optimised.format_size);
+  if (format != "hlo" && format != "hlo_with_config")
+    throw std::runtime_error(
+        "tarry: sharding needs a plugin that gives its programs as HLO, not as " + format);
+  return pjrt::tilings_of_results(bytes, format != "hlo");
 }
 
 // XLA's CPU plugin allocates after it has consumed the donated arrays, so running out of memory
@@ -186,9 +256,7 @@ Loaded Client::compile(const std::string& stablehlo) const {
 void Client::check_fits_host(const Loaded& program) const {
   int64_t bytes = 0;
   try {
-    const auto executable =
-        own(TARRY_PJRT(library_, LoadedExecutable_GetExecutable, .loaded_executable = program.get())
-                .executable);
+    const auto executable = executable_of(program);
     const auto stats =
         TARRY_PJRT(library_, Executable_GetCompiledMemoryStats, .executable = executable.get());
     bytes = stats.output_size_in_bytes + stats.temp_size_in_bytes;
@@ -201,9 +269,7 @@ void Client::check_fits_host(const Loaded& program) const {
 }
 
 std::string Client::serialise(const Loaded& program) const {
-  const auto executable =
-      own(TARRY_PJRT(library_, LoadedExecutable_GetExecutable, .loaded_executable = program.get())
-              .executable);
+  const auto executable = executable_of(program);
   const auto saved = TARRY_PJRT(library_, Executable_Serialize, .executable = executable.get());
   const std::unique_ptr<PJRT_SerializedExecutable, void (*)(PJRT_SerializedExecutable*)> owner(
       saved.serialized_executable, saved.serialized_executable_deleter);
@@ -217,21 +283,28 @@ Loaded Client::deserialise(const std::string& bytes) const {
                  .loaded_executable);
 }
 
-std::vector<Array> Client::execute(const Loaded& program, std::span<PJRT_Buffer* const> arguments,
-                                   size_t results, int device) const {
+Client::Started Client::execute(const Loaded& program, const Arguments& arguments, size_t results,
+                                int device) const {
+  const size_t devices = arguments.size();
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
-  std::vector<PJRT_Buffer*> outputs(results);
-  PJRT_Buffer* const* argument_list = arguments.data();
-  PJRT_Buffer** output_list = outputs.data();
-  PJRT_Event* ended = nullptr;
+  std::vector<PJRT_Buffer*> outputs(devices * results);
+  std::vector<PJRT_Buffer* const*> argument_lists;
+  std::vector<PJRT_Buffer**> output_lists;
+  for (size_t i = 0; i < devices; ++i) {
+    argument_lists.push_back(arguments[i].data());
+    output_lists.push_back(outputs.data() + i * results);
+  }
+  std::vector<PJRT_Event*> ended(devices);
   TARRY_PJRT(library_, LoadedExecutable_Execute, .executable = program.get(), .options = &options,
-             .argument_lists = &argument_list, .num_devices = 1, .num_args = arguments.size(),
-             .output_lists = &output_list, .device_complete_events = &ended,
-             .execute_device = devices_.at(device));
-  std::vector<Array> arrays;
-  for (PJRT_Buffer* output : outputs) arrays.push_back(own(output));
-  await(own(ended));
-  return arrays;
+             .argument_lists = argument_lists.data(), .num_devices = devices,
+             .num_args = arguments[0].size(), .output_lists = output_lists.data(),
+             .device_complete_events = ended.data(),
+             .execute_device = devices == 1 ? devices_.at(device) : nullptr);
+  Started started{std::vector<std::vector<Array>>(results), {}};
+  for (size_t i = 0; i < outputs.size(); ++i)
+    started.results[i % results].push_back(own(outputs[i]));
+  for (PJRT_Event* event : ended) started.ended.push_back(own(event));
+  return started;
 }
 
 }  // namespace tarry::pjrt

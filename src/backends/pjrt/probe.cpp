@@ -32,6 +32,10 @@ int main(int count, char** words) {
       end("found 0 ", 0);
     }
     const Client client(words[1], from_words({words + 2, words + count}));
+    // A compiler may need tools of its own, as CUDA's needs ptxas, and libdevice for a sine.
+    Writer writer;
+    const Tensor sine = pointwise("sine", {writer.argument(DType::F32, {1})});
+    client.compile(writer.finish("", {{sine}}), compile_options());
     end("found " + std::to_string(client.device_count()) + " " + client.device_kind(), 0);
   } catch (const std::exception& error) {
     end(error.what(), 1);

@@ -38,6 +38,10 @@ void Execution::call(int op, const std::function<char*(size_t, bool)>& map) {
   }
 }
 
+void Execution::finish_later(std::function<void()> wait) const {
+  stream == nullptr || observer != nullptr ? wait() : stream->finish_later(std::move(wait));
+}
+
 const Buffer* Execution::wanted() const { return stream != nullptr ? stream->wanted() : nullptr; }
 
 void Execution::deliver(int64_t slot) const {

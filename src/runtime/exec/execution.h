@@ -22,6 +22,10 @@ struct Execution {
   const Buffer* wanted() const;
   void deliver(int64_t slot) const;
 
+  // For work that goes on after `Binding::run` has returned. `wait` blocks until it has ended, and
+  // throws its error. The stream's next launch may start before that.
+  void finish_later(std::function<void()> wait) const;
+
   int in_launch(int op) const { return launch_ops.empty() ? op : launch_ops[op]; }
 
   const BoundProgram& bound;
@@ -34,6 +38,7 @@ struct Execution {
   // Set if the launch is split into several programs: each op's index in the whole launch, and the
   // slots that a later program writes.
   std::span<const int> launch_ops = {}, unfinished_slots = {};
+  bool has_specialised = false;  // see `Listener::on_specialised`
 };
 
 }  // namespace tarry::runtime

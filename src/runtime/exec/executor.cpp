@@ -88,10 +88,17 @@ void Executor::run_next(Lock& lock, Stream& stream) {
   busy_ = true;
   ++started_;
   Executor* const outer = std::exchange(running_on, this);
-  stream.run_next(lock);
+  Stream::Submitted launch = stream.submit_next(lock);
   running_on = outer;
-  --started_;
   busy_ = false;
+  const auto is_oldest = [&] { return stream.has_finished(launch.number - 1); };
+  if (!launch.waits.empty() || !is_oldest()) {
+    notify_waiters();
+    wake();
+    progress_.wait(lock, is_oldest);
+  }
+  stream.finish(lock, std::move(launch));
+  --started_;
   notify_waiters();
   for (Device* other : devices()) {
     if (other != &device_) other->executor.wake();
@@ -153,8 +160,9 @@ void Executor::help_or_sleep(Stream& stream, const Buffer* to_read,
   if (closed_) drain(lock);
   if (done()) return;
   ++waiters_;
-  // During a compile, even a short launch might have to wait for the compiler.
-  if (can_start(stream) && !compiling_ && is_short(stream.next_trace())) {
+  // Even a short launch might have to wait for the compiler, or for those before it.
+  if (can_start(stream) && !compiling_ && stream.submitted_ == stream.finished_ &&
+      is_short(stream.next_trace())) {
     run_next(lock, stream);
     wake();
   } else {

@@ -2,7 +2,8 @@
 //
 // One launch at a time holds the device. It releases the device while it compiles, so that other
 // streams can run cached programs. A launch runs on a worker thread or, if it is short, on a thread
-// that is waiting for it. There is one worker, plus one for each launch that is compiling.
+// that is waiting for it. There is one worker, plus one for each launch that is compiling, or has
+// been submitted and is not finished.
 #pragma once
 
 #include <condition_variable>

@@ -57,6 +57,8 @@ class Listener {
   // Called when a compile starts. The returned object is destroyed when it ends.
   virtual std::shared_ptr<void> on_compile(size_t /*ops*/) { return nullptr; }
   virtual void on_compiled(const Trace&, const std::shared_ptr<const Program>&, Interval) {}
+  // A back end has compiled a program again as it ran it, for new sizes.
+  virtual void on_specialised(const Trace&) {}
   virtual std::unique_ptr<RunObserver> on_run(const Trace&, const Program&, Device&) {
     return nullptr;
   }

@@ -131,6 +131,7 @@ class TraceLaunch {
     const auto observer = listener().on_run(trace, *bound.program, stream_.device);
     execution.observer = observer.get();
     run_binding(execution);
+    if (execution.has_specialised) listener().on_specialised(trace);
     if (observer) observer->on_finish(skips_ops(execution));
   }
 

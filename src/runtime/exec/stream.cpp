@@ -92,13 +92,13 @@ Event Stream::push(Launch launch) {
   return newest();
 }
 
-// A launch that has left `waiting_` and is not finished is running or compiling.
+// A launch that has left `waiting_` and is not submitted is running or compiling.
 bool Stream::is_ready() const {
-  return !waiting_.empty() && waiting_.size() == in_flight() &&
+  return !waiting_.empty() && waiting_.size() == launched_ - submitted_ &&
          std::ranges::all_of(waiting_.front().awaited, is_finished);
 }
 
-void Stream::run_next(Lock& lock) {
+Stream::Submitted Stream::submit_next(Lock& lock) {
   Launch launch = std::move(waiting_.front());
   waiting_.pop_front();
   lock.unlock();
@@ -107,13 +107,30 @@ void Stream::run_next(Lock& lock) {
   Trace* const trace = std::get_if<Trace>(&launch.work);
   trace != nullptr ? trace->clear() : void(launch.work.emplace<Trace>());
   lock.lock();
+  if (trace != nullptr && spare_.size() < kSpareTraces) spare_.push_back(std::move(*trace));
+  return {++submitted_, std::move(failure), std::move(launch.failures), std::exchange(waits_, {})};
+}
+
+void Stream::finish(Lock& lock, Submitted launch) {
+  FailurePtr& failure = launch.failure;
+  if (!launch.waits.empty()) {
+    lock.unlock();
+    for (const auto& wait : std::exchange(launch.waits, {})) {
+      try {
+        const Stopwatch watch(stats().run_seconds);
+        wait();
+      } catch (...) {
+        if (!failure) failure = std::make_shared<Failure>(std::current_exception());
+      }
+    }
+    lock.lock();
+  }
   if (failure && !Executor::is_cancelled()) {
     any_failure = true;
     ++stats().programs_failed;
     std::erase_if(*launch.failures, [](const FailurePtr& old) { return old->is_raised(); });
     launch.failures->push_back(std::move(failure));
   }
-  if (trace != nullptr && spare_.size() < kSpareTraces) spare_.push_back(std::move(*trace));
   delivered_ = nullptr;
   ++finished_;
   ++stats().programs_finished;

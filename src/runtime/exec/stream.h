@@ -1,8 +1,12 @@
 // A stream runs its launches in order. Each recording thread has one for each device that it uses.
 // A launch waits for one on another stream only if they share a buffer that either of them writes.
+//
+// A launch is first submitted to the device, and then finishes. On the CPU those happen together,
+// but a device with a queue of its own may have several launches between the two.
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <variant>
 
 #include "runtime/exec/launch.h"
@@ -39,6 +43,8 @@ class Stream {
   // calls both functions without the lock.
   const Buffer* wanted() const { return wanted_.load(std::memory_order_relaxed); }
   void deliver(const Buffer& buffer);
+  // See `Execution::finish_later`. The running program calls it without the lock.
+  void finish_later(std::function<void()> wait) { waits_.push_back(std::move(wait)); }
 
   Device& device;
   bool has_owner = false;
@@ -52,18 +58,28 @@ class Stream {
     uint64_t age = 0;  // its place among the launches of all streams
   };
 
+  struct Submitted {
+    uint64_t number;
+    FailurePtr failure;
+    std::shared_ptr<FailureList> failures;
+    std::vector<std::function<void()>> waits;
+  };
+
   void order_access(Buffer& buffer, bool writes, std::vector<Event>& awaited);
   Event push(Launch launch);
   bool is_ready() const;
   // The next launch's trace, or null if it has a program.
   const Trace* next_trace() const { return std::get_if<Trace>(&waiting_.front().work); }
-  void run_next(Lock& lock);
+  Submitted submit_next(Lock& lock);
+  // All earlier launches must have finished.
+  void finish(Lock& lock, Submitted launch);
 
   std::deque<Launch> waiting_;
   std::vector<Trace> spare_;  // empty traces, reused to avoid allocations
-  uint64_t launched_ = 0, finished_ = 0, newest_with_calls_ = 0;
+  uint64_t launched_ = 0, submitted_ = 0, finished_ = 0, newest_with_calls_ = 0;
   std::atomic<const Buffer*> wanted_ = nullptr;
-  const Buffer* delivered_ = nullptr;  // by the running program
+  const Buffer* delivered_ = nullptr;         // by the running program
+  std::vector<std::function<void()>> waits_;  // of the running program
 };
 
 inline bool is_finished(Event event) {

@@ -68,6 +68,7 @@ char* Allocator::obtain(size_t size) {
   // Both are only hints, so errors are ignored.
   if (size >= kHugePage) madvise(pages, size, MADV_HUGEPAGE);
   if (kind_ == Kind::Pinned) mlock(pages, size);
+  if (observe_ && size >= kMappedFrom) observe_({static_cast<char*>(pages), size}, true);
   return static_cast<char*>(pages);
 }
 
@@ -79,6 +80,7 @@ void Allocator::shrink_cache_to(size_t bytes) {
     if (kind_ == Kind::Device && size < kMappedFrom) {
       ::operator delete(oldest->front().data, std::align_val_t{kAlignment});
     } else {
+      if (observe_ && size >= kMappedFrom) observe_({oldest->front().data, size}, false);
       munmap(oldest->front().data, size);
     }
     oldest->pop_front();
@@ -163,6 +165,12 @@ void Allocator::count_external(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   usage_.in_use += bytes;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
+}
+
+void Allocator::set_observer(Observer observe) {
+  const std::lock_guard lock(mutex_);
+  shrink_cache_to(0);
+  observe_ = std::move(observe);
 }
 
 Allocator& pinned_allocator() {

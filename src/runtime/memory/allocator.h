@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <span>
 #include <stdexcept>
 #include <utility>
@@ -82,6 +83,10 @@ class Allocator {
   void reset_peak();
   // Counts memory that a plugin has allocated, or freed if `bytes` is negative.
   void count_external(int64_t bytes);
+  // `observe` learns of each large block that comes from the system from now on, and of each that
+  // is about to go back. It is called with the allocator's lock held.
+  using Observer = std::function<void(std::span<char> pages, bool obtained)>;
+  void set_observer(Observer observe);
 
  private:
   friend class Block;
@@ -100,6 +105,7 @@ class Allocator {
   std::mutex& mutex_;
   std::atomic<int> ceilings_ = 0;
   std::array<std::deque<Cached>, kSizeClasses> cached_;
+  Observer observe_;
   Usage usage_;
   size_t high_water_ = 0;
   uint64_t clock_ = 0;

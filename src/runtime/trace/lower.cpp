@@ -74,7 +74,7 @@ ir::Graph lower(const Trace& trace, const Conditions& conditions, ir::Tape& tape
   const auto add_record = [&](int index) {
     const Signature& signature = *records[index].signature;
     const std::span used = trace.operands_of(records[index]);
-    builder.begin_record(index);
+    builder.begin_record(index, signature.precision);
     if (dumps(kDumpTrace)) {
       std::cerr << index << ": " << signature.name << ' ' << describe_operands(signature) << '\n';
     }

@@ -48,6 +48,7 @@ struct Signature {
   std::string_view name;
   std::string declined;  // why the op's lowering does not cover this use
   Async async = Async::None;
+  ir::Precision precision = ir::Precision::Highest;
   bool lowered = false, has_checks = false;
   bool is_guard = false;  // see guard.h
   std::vector<OperandType> operands;

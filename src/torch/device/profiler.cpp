@@ -1,5 +1,10 @@
 #include "torch/device/profiler.h"
 
+// PyTorch 2.11 has no way to add a device to its profiler.
+#if !__has_include(<torch/csrc/profiler/standalone/privateuse1_profiler.h>)
+void tarry::aten::register_profiler() {}
+#else
+
 // These match the flags that PyTorch is built with.
 #define USE_KINETO
 #define KINETO_NAMESPACE libkineto
@@ -98,3 +103,4 @@ void register_profiler() {
 }
 
 }  // namespace tarry::aten
+#endif

@@ -102,6 +102,10 @@ struct DeviceAllocator : c10::DeviceAllocator {
   }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    start_hardware();
+    const OnDevice scope(c10::Device(kDeviceType, index));
+    if (const auto own = runtime::devices()[device().index()]->memory())
+      return {own->free, own->total};
     const size_t page = sysconf(_SC_PAGESIZE), limit = settings().memory_limit.number();
     if (limit == 0) return {sysconf(_SC_AVPHYS_PAGES) * page, sysconf(_SC_PHYS_PAGES) * page};
     return {limit - std::min(limit, allocator_of(index).usage().in_use), limit};

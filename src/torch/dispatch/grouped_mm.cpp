@@ -3,9 +3,9 @@
 #include <torch/library.h>
 
 #include "ir/library/grouped_matmul.h"
+#include "runtime/exec/device.h"
 #include "torch/device/device.h"
 #include "torch/dispatch/overrides.h"
-#include "torch/ops/lowering.h"
 
 namespace tarry::aten {
 namespace {
@@ -44,8 +44,8 @@ bool record_as_one_op(const c10::OperatorHandle&, c10::Stack& stack) {
                &ends = arguments[2].toTensor();
   const at::ScalarType dtype = arguments[4].toOptional<at::ScalarType>().value_or(a.scalar_type());
   start_hardware();
-  if (!ops::is_supported(ir::kGroupedMatmul) || !is_usable(a) || !is_usable(b) || a.dim() != 2 ||
-      !is_aligned(b, b.size(-1)) || a.size(1) != b.size(-2) ||
+  if (!runtime::devices()[0]->features.supports(ir::kGroupedMatmul) || !is_usable(a) ||
+      !is_usable(b) || a.dim() != 2 || !is_aligned(b, b.size(-1)) || a.size(1) != b.size(-2) ||
       (dtype != at::kFloat && dtype != at::kBFloat16 && dtype != at::kHalf) ||
       a.scalar_type() != dtype || b.scalar_type() != dtype || !is_ordinary(ends) ||
       ends.scalar_type() != at::kInt || ends.dim() != 1 ||

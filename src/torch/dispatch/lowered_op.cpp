@@ -10,9 +10,6 @@
 #include "torch/fallback/aten_call.h"
 #include "torch/fallback/reference_kernel.h"
 
-// This is defined here because lowerings know nothing of the runtime.
-bool tarry::ops::is_supported(ir::Op op) { return runtime::devices()[0]->supports(op); }
-
 namespace tarry::aten {
 namespace {
 
@@ -43,7 +40,7 @@ class LoweredOp : public OpSignature {
                                         {operand.strides.begin(), operand.strides.end()}, 0)});
     }
     const ir::Shape constants(numbers.begin(), numbers.end());
-    ops::LoweringContext context{places, constants, 0, seed_scalar, default_float_};
+    ops::LoweringContext context{places, constants, 0, seed_scalar, default_float_, features_};
     const ops::Results results = lowering_.lower({args, context});
     for (ir::NodeId buffer : context.written) operands[builder[buffer].slot()].written = true;
     place_results(results);
@@ -61,7 +58,7 @@ class LoweredOp : public OpSignature {
       const ir::Node& node = builder[id];
       std::ranges::for_each(node.inputs, note_read);
       has_checks = has_checks || node.op == ir::Op::Check;
-      require(ops::is_supported(node.op), "the device has no kernel for it");
+      require(features_.supports(node.op), "the device has no kernel for it");
       work += ir::work_of(node);
       if (node.op != ir::kQuantizedMatmul && (node.op != ir::kMatmul || node.shape[0] != 1))
         continue;
@@ -76,8 +73,8 @@ class LoweredOp : public OpSignature {
 
   void lower(std::span<const ir::Place> places, std::span<const ir::Int> numbers,
              int64_t first_scalar) const override {
-    ops::LoweringContext context{places, numbers, first_scalar, first_scalar + seed_scalar,
-                                 default_float_};
+    ops::LoweringContext context{places,         numbers,  first_scalar, first_scalar + seed_scalar,
+                                 default_float_, features_};
     for (int operand : destinations_)
       context.destinations.push_back(operand >= 0 ? places[operand] : ir::Place());
     const ops::Results results = lowering_.lower({args, context});
@@ -191,6 +188,7 @@ class LoweredOp : public OpSignature {
       has_complex && op.complex_lowering != nullptr ? *op.complex_lowering : *op.lowering;
   ir::DType default_float_ =
       ops::from_scalar_type(static_cast<int>(c10::get_default_dtype_as_scalartype()));
+  const ir::Features& features_ = runtime::devices()[0]->features;
   bool strides_in_doubt_ = false;
   std::vector<int> destinations_;  // the operand that each result goes to, or -1
 };

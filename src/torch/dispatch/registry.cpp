@@ -75,6 +75,10 @@ void refuse_stale_device(const c10::OperatorHandle&, c10::Stack*) {
       "device. Import tarry first, or use tarry.device().");
 }
 
+void return_first_argument(const c10::OperatorHandle& handle, c10::Stack* stack) {
+  torch::jit::drop(*stack, handle.schema().arguments().size() - 1);
+}
+
 using Overloads = std::map<std::string, std::vector<c10::OperatorHandle>>;
 
 // A lowering covers the overloads that it names, and their in-place and `out=` forms.
@@ -124,6 +128,9 @@ void register_ops() {
   register_rnn(own);
   register_quantized_ops(own);
   register_grouped_mm(own);
+  own.def("shard_(Tensor(a!) self, int[] mesh, int[] devices, int[][] axes) -> Tensor(a!)",
+          torch::dispatch(DispatchKey::CompositeExplicitAutograd,
+                          torch::CppFunction::makeFromBoxedFunction<return_first_argument>()));
   register_packed_sequence();
   Overloads overloads;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {

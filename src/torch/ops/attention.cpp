@@ -93,19 +93,17 @@ Results overrideable_backward(const Args& a) {
   return {results[0], results[1], results[2], {}};
 }
 
+constexpr Traits kForward = {.layout = Layout::Elementwise, .products = Products::Matmul};
+constexpr Traits kBackward = {.layout = Layout::AsComputed, .products = Products::Matmul};
+
 const Table kTable = {
     {"_scaled_dot_product_flash_attention_for_cpu",
-     flash<forward, Positions{.query = 0, .bias = 5, .dropout = 3, .scale = 6}>,
-     {.layout = Layout::Elementwise}},
+     flash<forward, Positions{.query = 0, .bias = 5, .dropout = 3, .scale = 6}>, kForward},
     {"_scaled_dot_product_flash_attention_for_cpu_backward",
      flash<backward, Positions{.query = 1, .bias = 8, .dropout = 6, .scale = 9, .output = 4}>,
-     {.layout = Layout::AsComputed}},
-    {"_scaled_dot_product_fused_attention_overrideable",
-     overrideable,
-     {.layout = Layout::Elementwise}},
-    {"_scaled_dot_product_fused_attention_overrideable_backward",
-     overrideable_backward,
-     {.layout = Layout::AsComputed}},
+     kBackward},
+    {"_scaled_dot_product_fused_attention_overrideable", overrideable, kForward},
+    {"_scaled_dot_product_fused_attention_overrideable_backward", overrideable_backward, kBackward},
 };
 
 }  // namespace

@@ -29,7 +29,8 @@ class Convolution {
     require(numel(x) != 0 && numel(w) != 0, "the input or the weight is empty");
     require(groups > 0 && w[0] % groups == 0 && x[1] == (transposed ? w[0] : w[1] * groups));
     // With several filters for each channel, the channels are repeated, so that each has one.
-    depthwise_ = groups != 1 && w[1] == 1 && w[0] <= kMostRepeats * groups;
+    depthwise_ =
+        a.features().plain_depthwise && groups != 1 && w[1] == 1 && w[0] <= kMostRepeats * groups;
     if (depthwise_) repeats_ = w[0] / groups;
     const auto pair = [&](int i, Int idle) { return planar(a.integers(i, axes_), 0, idle); };
     const Shape stride = pair(first, 1), padding = pair(first + 1, 0),
@@ -135,10 +136,12 @@ Results convolution_backward(const Args& a) {
   return results;
 }
 
+constexpr Traits kTraits = {.layout = Layout::MemoryFormat, .products = Products::Convolution};
+
 const Table kTable = {
     // `convolution` calls this one, which is the one that TorchScript's tracer records.
-    {"_convolution", convolution, kMemoryFormat},
-    {"convolution_backward", convolution_backward, kMemoryFormat},
+    {"_convolution", convolution, kTraits},
+    {"convolution_backward", convolution_backward, kTraits},
 };
 
 }  // namespace

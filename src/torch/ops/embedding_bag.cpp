@@ -68,7 +68,7 @@ Results embedding_bag(const Args& a) {
     result = where(sizes > 0, result, 0);
   } else {
     if (counts_all && table.dtype == DType::F32 && count != 0 && numel(table.shape()) != 0 &&
-        is_supported(kBagSum)) {
+        a.features().supports(kBagSum)) {
       std::vector<Value> inputs = {table, squeeze(ids, 1), starts};
       if (a.has(6)) inputs.push_back(a.tensor(6));
       result = library_op(kBagSum, std::move(inputs))[0];

@@ -55,6 +55,21 @@ inline Value concatenate(const std::vector<Value>& pieces, int axis, DType dtype
   return finished(place);
 }
 
+// The first position along the last axis of `list` for which `lies_before` fails. It probes the
+// elements that eager does, so the two agree even if the list is not sorted.
+inline Value bisect(X list, const Shape& shape, const std::function<Value(X)>& lies_before) {
+  const int last = list.rank() - 1;
+  Value start = full(shape, integer_constant(0)), end = size_value(list.size(last));
+  for (Int left = list.size(last); left > 0; left = left / 2) {
+    const Value middle = (start + end) >> 1;
+    const Value probe = gather(last == 0 ? list : indexed_along(list, last), {middle});
+    const Value goes_on = (start < end) & lies_before(probe);
+    start = where(goes_on, middle + 1, start);
+    end = where(goes_on, end, middle);
+  }
+  return start;
+}
+
 // A list of index tensors, as in `x[:, i, j]`.
 class AdvancedIndex {
  public:

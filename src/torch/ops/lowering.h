@@ -11,6 +11,7 @@
 #include <string>
 
 #include "ir/expr.h"
+#include "ir/features.h"
 
 namespace tarry::ops {
 
@@ -51,6 +52,7 @@ struct LoweringContext {
   std::span<const Int> numbers;
   int64_t first_scalar = 0, seed_scalar = 0;
   DType default_float = DType::F32;
+  Features features = {};
   // Where each result will go, if that is known yet.
   std::vector<Place> destinations = {};
   std::vector<NodeId> written = {};  // buffers that the lowering wrote to by itself
@@ -100,6 +102,7 @@ class Args {
   // The dtype that the first `count` arguments promote to.
   DType promoted(int count) const;
   DType default_float() const { return context_.default_float; }
+  const Features& features() const { return context_.features; }
 
   bool flag(int i) const { return args_[i].index != 0; }
   const std::string& text(int i) const { return args_[i].text; }
@@ -141,8 +144,6 @@ inline void write(const Place& place, const Value& value) {
 }
 // The same complex elements, as reals with a last axis for the parts.
 Place as_pairs(Place place, DType part);
-// Whether the device can run a library op, for a lowering that can do without it.
-bool is_supported(Op op);
 DType promote(DType a, DType b);
 // From the numbering of c10::ScalarType, and back.
 DType from_scalar_type(int64_t code);
@@ -172,6 +173,9 @@ enum class Layout : uint8_t {
   AsComputed,    // as the lowering's own window
 };
 
+// Which of PyTorch's settings gives the precision of an op's float32 products.
+enum class Products : uint8_t { None, Matmul, Convolution };
+
 struct Traits {
   Layout layout = Layout::Contiguous;
   // Its formula or its shapes depend on the values of scalars, so these are part of its signature.
@@ -182,6 +186,7 @@ struct Traits {
   bool has_alpha = false;
   // It takes over from the op's other lowering, and has its traits, if an argument is complex.
   bool complex = false;
+  Products products = Products::None;
 };
 
 constexpr Traits kElementwise = {.layout = Layout::Elementwise, .in_step = true};

@@ -63,13 +63,18 @@ Results dot(const Args& a) {
   return squeeze(cast(sum(widen(a.tensor(0)) * widen(a.tensor(1)), {0}), a.dtype(0)), 0);
 }
 
+constexpr Traits kProduct = {.products = Products::Matmul};
+constexpr Traits kScaledProduct = {.watches_scalars = true, .products = Products::Matmul};
+
 const Table kTable = {
-    {"mm", multiply<2, 2>},
-    {"bmm", multiply<3, 3>},
+    {"mm", multiply<2, 2>, kProduct},
+    {"bmm", multiply<3, 3>, kProduct},
     {"mv", multiply<2, 1>},
     // `self` may be its own `out`. If a factor is, eager's result is undefined.
-    {"addmm", multiply_add<2, 2>, {.watches_scalars = true, .in_step = true}},
-    {"baddbmm", multiply_add<3, 3>, kWatching},
+    {"addmm",
+     multiply_add<2, 2>,
+     {.watches_scalars = true, .in_step = true, .products = Products::Matmul}},
+    {"baddbmm", multiply_add<3, 3>, kScaledProduct},
     {"addmv", multiply_add<2, 1>, kWatching},
     {"_int_mm", int_mm},
     {"tarry::grouped_mm", grouped_mm},

@@ -193,19 +193,23 @@ Results batch_norm(const Args& a, int running, bool training, int momentum) {
   const Value epsilon = a.scalar(momentum + 1, c.x.dtype), weight = c.get(1), bias = c.get(2);
   Value centre, variance;
   if (training) {
-    // Both moments are found in one pass. Subtracting one of the samples first avoids cancellation.
+    // In float64, both moments are found in one pass. Subtracting one of the samples first avoids
+    // cancellation.
     Value origin = c.x;
     for (int axis : c.others) origin = slice(origin, axis, 0, 1);
-    const Value offsets = c.x - origin, wide = cast(offsets, DType::F64),
+    const Value offsets = c.x - origin, wide = cast(offsets, moment_type(a, c.x.dtype)),
                 shift = mean(wide, c.others);
-    variance = cast(maximum(mean(wide * wide, c.others) - shift * shift, 0), c.x.dtype);
+    const auto mean_square = [&](X x) { return mean(x * x, c.others); };
+    variance = cast(a.features().cheap_float64 ? maximum(mean_square(wide) - shift * shift, 0)
+                                               : mean_square(wide - shift),
+                    c.x.dtype);
     // In bfloat16, eager rounds the sum of squares, and then their mean.
     const auto rounded = [&](X x) {
       return statistics == DType::BF16 ? widen(cast(x, statistics)) : x;
     };
     const Value count = count_of(c.x, c.others), squares = rounded(variance * count);
     if (statistics == DType::BF16) variance = rounded(squares / count);
-    centre = cast(cast(origin, DType::F64) + shift, c.x.dtype);
+    centre = cast(cast(origin, wide.dtype) + shift, c.x.dtype);
     if (tracks) {
       const Value rate = a.scalar(momentum, c.x.dtype);
       a.write(running, c.put(rate * rounded(centre) + (1 - rate) * c.get(running), statistics));

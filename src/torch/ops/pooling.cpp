@@ -1,5 +1,6 @@
-// Pooling, as one slice or gather for each tap of the window. That suits any layout of the
-// channels.
+// Pooling. Unless the back end has an op for it, it is one slice or gather for each tap of the
+// window, which suits any layout of the channels.
+#include "ir/library/pool.h"
 #include "support/words.h"
 #include "torch/ops/indexing.h"
 
@@ -44,6 +45,19 @@ std::vector<Slide> slides_of(const Args& a, const Shape& input, int axes, int ke
 Shape pooled_shape(Shape shape, const std::vector<Slide>& slides) {
   for (const Slide& s : slides) shape[s.axis] = s.output;
   return shape;
+}
+
+bool has_pool_op(const Args& a, const Shape& input) {
+  return a.features().supports(kPool) && numel(input) != 0 && numel(input) < INT32_MAX;
+}
+
+PoolAttrs windows_of(Combine combine, const std::vector<Slide>& slides) {
+  PoolAttrs attrs{combine, std::vector<PoolAxis>(slides[0].axis)};
+  for (const Slide& s : slides) {
+    const Int end = (s.output - 1) * s.stride + (s.taps - 1) * s.dilation + 1 - s.padding;
+    attrs.axes.push_back({s.taps, s.stride, s.dilation, s.padding, max(end - s.input, Int(0))});
+  }
+  return attrs;
 }
 
 // For one tap, a position on each pooled axis, and whether it lies within the array.
@@ -137,6 +151,10 @@ Results max_pool(const Args& a) {
   Value best = identity_of(Combine::Max, x.dtype), where_best = integer_constant(-1);
   const Value numbers =
       expand(element_numbers({x.shape().end() - kAxes, x.shape().end()}), x.shape());
+  if (has_pool_op(a, x.shape())) {
+    const PoolAttrs windows = windows_of(Combine::Max, slides);
+    return {pool(kPool, {x}, windows), pool(kPoolPosition, {x, numbers}, windows)};
+  }
   for_each_input(x, slides, [&](const Tap& tap, X candidate) {
     const Value position = shifted(numbers, slides, tap),
                 wins = tap.inside & ((candidate > best) | isnan(candidate));
@@ -146,6 +164,22 @@ Results max_pool(const Args& a) {
   return {expand(best, shape), expand(where_best, shape)};
 }
 
+// Adds each gradient to the element that its window has chosen. The result lies as `grad` does.
+Value scatter_to_chosen(X grad, X chosen, const Shape& shape, int axes) {
+  const int first = grad.rank() - axes;
+  Shape planes(shape.begin(), shape.begin() + first);
+  const Int area = numel({shape.begin() + first, shape.end()});
+  const bool channels_last = stride_order(grad.window).back() == first - 1;
+  planes.insert(planes.end() - (channels_last ? 1 : 0), area);
+  const Place total = scratch(planes, grad.dtype);
+  write(total, constant(0, grad.dtype));
+  const int plane_axis = channels_last ? first - 1 : first;
+  Place targets = move_axis(total, plane_axis, 0);
+  while (targets.rank() <= grad.rank()) targets = unsqueeze(targets, targets.rank());
+  scatter(expand_after(targets, 1, grad.shape()), {chosen}, grad, Combine::Sum);
+  return reshape(move_axis(finished(total), plane_axis, first), shape);
+}
+
 template <int kAxes>
 Results max_pool_backward(const Args& a) {
   const Value grad = a.floats(0, a.dtype(1)), chosen = a.tensor(7);
@@ -153,6 +187,7 @@ Results max_pool_backward(const Args& a) {
   const std::vector<Slide> slides = slides_of(a, shape, kAxes, 2, 5, a.flag(6));
   require(grad.shape() == pooled_shape(shape, slides) && chosen.shape() == grad.shape() &&
           chosen.dtype == DType::I64);
+  if (has_pool_op(a, shape)) return scatter_to_chosen(grad, chosen, shape, kAxes);
   const Value position = element_numbers({shape.end() - kAxes, shape.end()});
   Value total = constant(0, grad.dtype);
   for_each_output(shape, slides, [&](const Tap& tap) {
@@ -213,7 +248,9 @@ Results average_pool(const Args& a) {
   const Value x = a.tensor(0);
   const std::vector<Slide> slides = average_slides(a, x.shape(), kAxes, 1);
   const Shape shape = pooled_shape(x.shape(), slides);
-  const Value total = window_sums(x, shape, slides);
+  const Value total = has_pool_op(a, x.shape())
+                          ? pool(kPool, {widen(x)}, windows_of(Combine::Sum, slides))
+                          : window_sums(x, shape, slides);
   return expand(cast(total / divisor(a, 5, shape, slides, total.dtype), x.dtype), shape);
 }
 
@@ -223,6 +260,16 @@ Results average_pool_backward(const Args& a) {
   const std::vector<Slide> slides = average_slides(a, a.shape(1), kAxes, 2);
   require(grad.shape() == pooled_shape(a.shape(1), slides));
   const Value shares = cast(grad / divisor(a, 6, grad.shape(), slides, grad.dtype), a.dtype(1));
+  if (has_pool_op(a, a.shape(1))) {
+    PoolAttrs windows = windows_of(Combine::Sum, slides);
+    for (const Slide& s : slides) {
+      windows.axes[s.axis] = {.taps = s.taps,
+                              .before = s.taps - 1 - s.padding,
+                              .after = s.input + s.padding - (s.output - 1) * s.stride - 1,
+                              .spread = s.stride};
+    }
+    return cast(pool(kPool, {widen(shares)}, windows), shares.dtype);
+  }
   Value total = constant(0, shares.dtype);
   for_each_output(a.shape(1), slides,
                   [&](const Tap& tap) { total = total + where(tap.inside, tap.of(shares), 0); });

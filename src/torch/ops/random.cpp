@@ -2,8 +2,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "ir/library/scan.h"
 #include "ir/library/sort.h"
-#include "torch/ops/reduction.h"
+#include "torch/ops/indexing.h"
 
 namespace tarry::ops {
 namespace {
@@ -104,20 +105,35 @@ Results bernoulli(const Args& a) {
 }
 
 // A race: each category waits for an exponential time at its own rate, and the first ones win.
+Value draw_distinct(const Args& a, X rates, Int count) {
+  const int last = rates.rank() - 1;
+  const Value speeds = rates / -log(open_interval(a));
+  return count == 1 ? position_of(amax(speeds, {last}), speeds, {last})
+                    : slice(sort(kStableSort, speeds, last, true)[1], last, 0, count);
+}
+
+// Each category has a stretch of a line as long as its rate, and each sample is a point on it.
+Value draw_with_replacement(const Args& a, X rates, Int count) {
+  const int last = rates.rank() - 1;
+  const Value ends = scan(Combine::Sum, rates, last);
+  Shape shape = rates.shape();
+  shape[last] = count;
+  const Value points = (1 - unit_interval(a.random_bits(shape), DType::F64)) *
+                       slice(ends, last, rates.size(last) - 1, 1);
+  return bisect(ends, shape, [&](X end) { return end < points; });
+}
+
 Results multinomial(const Args& a) {
   Value rates = cast(a.floats(0), DType::F64);
   const int last = rates.rank() - 1;
   const Int count = a.integer(1);
   require((last == 0 || last == 1) && numel(rates.shape()) != 0);
-  require(count > 0 && count <= rates.size(last) && rates.size(last) <= 1 << 24);
-  a.require(2, count == 1 || !a.flag(2), "is True, for several samples");
+  require(count > 0 && (a.flag(2) || count <= rates.size(last)) && rates.size(last) <= 1 << 24);
   rates = checked(rates, ~((rates >= 0) & (rates < INFINITY)),
                   {CheckInfo::Error::Runtime,
                    "probability tensor contains either `inf`, `nan` or element < 0"});
-  const Value speeds = rates / -log(open_interval(a));
-  const Value winners = count == 1
-                            ? position_of(amax(speeds, {last}), speeds, {last})
-                            : slice(sort(kStableSort, speeds, last, true)[1], last, 0, count);
+  const Value winners = a.flag(2) && count != 1 ? draw_with_replacement(a, rates, count)
+                                                : draw_distinct(a, rates, count);
   return checked(
       winners, expand(amax(rates, {last}) == 0, winners.shape()),
       {CheckInfo::Error::Runtime, "invalid multinomial distribution (sum of probabilities <= 0)"});

@@ -83,14 +83,14 @@ Results quantifier(const Args& a) {
 template <bool kRoot, bool kWithMean>
 Results variance(const Args& a) {
   const Over over(a, 1, 3);
-  const Value x = cast(a.floats(0), DType::F64), centre = mean(x, over.axes),
+  const Value x = cast(a.floats(0), moment_type(a, a.dtype(0))), centre = mean(x, over.axes),
               deviation = x - centre;
   // Eager warns if there are no degrees of freedom.
   const double correction = a.has(2) ? a[2].sample() : 1;
   require(static_cast<double>(count_along(x.shape(), over.axes).hint()) > correction,
           "there are no degrees of freedom");
   const Value freedom =
-      count_of(x, over.axes) - (a.has(2) ? a.scalar(2, DType::F64) : constant(1, DType::F64));
+      count_of(x, over.axes) - (a.has(2) ? a.scalar(2, x.dtype) : constant(1, x.dtype));
   const Value result = sum(deviation * deviation, over.axes) / freedom;
   Results results = over.finish(kRoot ? sqrt(result) : result, a.dtype(0));
   if (kWithMean) results.push_back(over.finish(centre, a.dtype(0)));

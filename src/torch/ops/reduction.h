@@ -38,7 +38,12 @@ inline Value position_of(X best, X x, const Axes& axes) {
   Shape span(x.rank(), 1);
   for (int axis : axes) span[axis] = x.size(axis);
   const Value found = is_float(x.dtype) ? (x == best) | isnan(x) : x == best;
-  return amin(where(found, element_numbers(span), integer_constant(INT64_MAX)), axes);
+  return amin(where(found, element_numbers(span), size_value(numel(span))), axes);
+}
+
+// The dtype in which to compute moments.
+inline DType moment_type(const Args& a, DType dtype) {
+  return a.features().cheap_float64 ? DType::F64 : math_type(dtype);
 }
 
 // A vector as an array of that rank which varies along `axis`.

@@ -5,21 +5,6 @@
 namespace tarry::ops {
 namespace {
 
-// The first position along the last axis of `list` for which `lies_before` fails. It probes the
-// elements that eager does, so the two agree even if the list is not sorted.
-Value bisect(X list, const Shape& shape, const std::function<Value(X)>& lies_before) {
-  const int last = list.rank() - 1;
-  Value start = full(shape, integer_constant(0)), end = size_value(list.size(last));
-  for (Int left = list.size(last); left > 0; left = left / 2) {
-    const Value middle = (start + end) >> 1;
-    const Value probe = gather(last == 0 ? list : indexed_along(list, last), {middle});
-    const Value goes_on = (start < end) & lies_before(probe);
-    start = where(goes_on, middle + 1, start);
-    end = where(goes_on, end, middle);
-  }
-  return start;
-}
-
 // The flags `out_int32` and `right` follow the two tensors.
 Value insertion_points(const Args& a, int sorted, bool right) {
   const Value list = a.tensor(sorted), x = a.tensor(1 - sorted);

@@ -20,11 +20,27 @@ int64_t head(Kind kind, int64_t count = 0, c10::ScalarType dtype = {}, int64_t f
   return count << 24 | flags << 16 | static_cast<int64_t>(dtype) << 8 | static_cast<int64_t>(kind);
 }
 
-constexpr int kKeyHeader = 2;
+constexpr int kKeyHeader = 2, kPrecisionShift = 6;  // among the flags of the header's second word
 
 bool is_unit_alpha(const Op& op, Arguments arguments, size_t i) {
   return i == 2 && op.lowering != nullptr && op.lowering->traits.has_alpha &&
          arguments[i].isInt() && arguments[i].toInt() == 1;
+}
+
+// Accelerators follow CUDA's settings. Only `set_float32_matmul_precision` can ask for bfloat16,
+// which it notes as a setting of the CPU.
+ir::Precision precision_of(const Op& op) {
+  const ops::Products products =
+      op.lowering != nullptr ? op.lowering->traits.products : ops::Products::None;
+  if (products == ops::Products::None) return ir::Precision::Highest;
+  const auto kind = products == ops::Products::Matmul ? at::Float32Op::MATMUL : at::Float32Op::CONV;
+  const auto setting = [&](at::Float32Backend backend) {
+    return at::globalContext().float32Precision(backend, kind);
+  };
+  if (setting(at::Float32Backend::CUDA) != at::Float32Precision::TF32)
+    return ir::Precision::Highest;
+  return setting(at::Float32Backend::MKLDNN) == at::Float32Precision::BF16 ? ir::Precision::Medium
+                                                                           : ir::Precision::High;
 }
 
 // The dtype of the parts, for the complex types that lowerings take.
@@ -55,8 +71,8 @@ void Invocation::describe(const Op& op, Arguments arguments, bool exact) {
   const at::Context& context = at::globalContext();
   const bool strict =
       context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
-  key.push_back(
-      head(Kind::None, strict ? 1 : 0, c10::get_default_dtype_as_scalartype(), exact ? kExact : 0));
+  key.push_back(head(Kind::None, strict ? 1 : 0, c10::get_default_dtype_as_scalartype(),
+                     static_cast<int>(precision_of(op)) << kPrecisionShift | (exact ? kExact : 0)));
   for (size_t i = 0; i < arguments.size(); ++i)
     add(arguments[i], op.parameters[i].scalar, exact || is_unit_alpha(op, arguments, i));
 }
@@ -138,6 +154,7 @@ OpSignature::OpSignature(const Op& op, const Invocation& invocation) : op(op) {
   name = op.name;
   structure.assign(invocation.key.begin(), invocation.key.begin() + kKeyHeader);
   structure.back() &= 0xffffff;  // programs are the same in the deterministic mode
+  precision = static_cast<ir::Precision>(structure.back() >> 16 >> kPrecisionShift);
   const int64_t* word = invocation.key.data() + kKeyHeader;
   for (const Op::Parameter& parameter : op.parameters)
     args.push_back(parse(word, parameter, invocation.scalars));

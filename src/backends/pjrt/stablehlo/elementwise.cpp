@@ -3,7 +3,6 @@
 
 #include "backends/pjrt/stablehlo/primitives.h"
 #include "ir/error.h"
-#include "ir/philox.h"
 
 namespace tarry::pjrt {
 namespace {
@@ -50,10 +49,6 @@ const char* equivalent_of(Op op) {
   const auto found = kEquivalents.find(op);
   if (found == kEquivalents.end()) ir::fail("no StableHLO for " + std::string(ir::name_of(op)));
   return found->second;
-}
-
-Tensor shift_down(const Tensor& x, int bits) {
-  return pointwise("shift_right_logical", {x, x.like(bits)});
 }
 
 Tensor cast(const Tensor& x, DType dtype) {
@@ -119,7 +114,6 @@ Tensor compute(Op op, const Tensors& in) {
     case Op::Trunc:
       return select(compare("LT", a, a.like(0)), pointwise("ceil", in), pointwise("floor", in));
     case Op::CopySign: return copy_sign(a, b);
-    case Op::Philox: return philox(a, b);
     default: break;
   }
   if (op == Op::Abs && is_unsigned) return a;
@@ -141,16 +135,11 @@ Tensor elementwise(Op op, DType dtype, Tensors in) {
   return convert(compute(op, in), dtype);
 }
 
-Tensor philox(const Tensor& counter, Tensor key) {
-  const Tensor word = counter.like(0xffffffff);
-  Tensor low = counter & word, high = shift_down(counter, 32);
-  for (int round = 0; round < ir::kPhiloxRounds; ++round) {
-    const Tensor product = low * counter.like(ir::kPhiloxMultiplier);
-    low = shift_down(product, 32) ^ (key & word) ^ high;
-    high = product & word;
-    key = key + key.like(ir::kPhiloxKeyStep);
-  }
-  return pointwise("shift_left", {high, counter.like(32)}) | low;
+// A quotient of float32s is too far from a tie for two roundings in float64 to matter. A plain
+// division in float64 would not do, as LLVM turns it back into one in float32.
+Tensor exact_quotient(const Tensor& a, const Tensor& b) {
+  const Tensor divisor = convert(b, DType::F64);
+  return convert(convert(a, DType::F64) * (divisor.like(1) / divisor), DType::F32);
 }
 
 }  // namespace tarry::pjrt

@@ -1,4 +1,4 @@
-// A loop is a `while`. Its state is the loop's results, and then the number of rounds so far.
+// A loop is a `while`, whose state is the loop's results.
 #include "ir/library/loop.h"
 
 #include "backends/pjrt/stablehlo/primitives.h"
@@ -7,14 +7,6 @@ namespace tarry::pjrt {
 namespace {
 
 using Role = ir::LoopPort::Role;
-
-// Appends the start indices of one part of `operands[0]`, along its first axis.
-Tensors at_part(Tensors operands, const Tensor& part) {
-  const int64_t rank = operands[0].rank();
-  operands.push_back(part);
-  operands.insert(operands.end(), rank - 1, part.writer->integer(0, DType::I64));
-  return operands;
-}
 
 Dims one_part(const Tensor& whole) {
   Dims dims = whole.dims;
@@ -26,21 +18,18 @@ Tensor zeros(Writer& writer, DType dtype, const Dims& dims) {
   return expand(writer.integer(0, dtype), dims);
 }
 
-Tensors run_round(const LibraryCall& call, Tensors state) {
+Tensors run_round(const LibraryCall& call, Tensors state, const Tensor& done) {
   const auto& [body, ports, rounds, reverse] = call.node.as<ir::LoopAttrs>();
-  const Tensor done = state.back();
   Writer& writer = *done.writer;
   const Tensor part =
-      reverse ? writer.integer(rounds.in(call.replayed) - 1, DType::I64) - done : done;
+      reverse ? writer.integer(rounds.in(call.replayed) - 1, DType::I32) - done : done;
   Tensors buffers;
   for (size_t i = 0; i < ports.size(); ++i) {
     const ir::LoopPort& port = ports[i];
     if (!port.is_input()) {
       buffers.push_back(zeros(writer, port.dtype, call.dims(port.shape)));
     } else if (port.role == Role::Slice) {
-      const Tensor& whole = call.inputs[port.index];
-      buffers.push_back(writer.op("dynamic_slice", at_part({whole}, part), whole.dtype,
-                                  one_part(whole), array("slice_sizes", one_part(whole))));
+      buffers.push_back(part_of(call.inputs[port.index], 0, part, 1));
     } else {
       buffers.push_back(port.role == Role::Carry ? state[ports[i + 1].index]
                                                  : call.inputs[port.index]);
@@ -52,11 +41,8 @@ Tensors run_round(const LibraryCall& call, Tensors state) {
     Tensor& result = state[ports[i].index];
     result = ports[i].role == Role::Next
                  ? buffers[i]
-                 : writer.op("dynamic_update_slice",
-                             at_part({result, reshape(buffers[i], one_part(result))}, part),
-                             result.dtype, result.dims);
+                 : update_part(result, reshape(buffers[i], one_part(result)), 0, part);
   }
-  state.back() = done + writer.integer(1, DType::I64);
   return state;
 }
 
@@ -72,14 +58,7 @@ Tensors loop(const LibraryCall& call) {
     dims.insert(dims.begin(), rounds);
     state.push_back(zeros(writer, port.dtype, dims));
   }
-  state.push_back(writer.integer(0, DType::I64));
-  const std::string condition = writer.region(state, [&](const Tensors& now) {
-    return Tensors{compare("LT", now.back(), writer.integer(rounds, DType::I64))};
-  });
-  const std::string body = writer.region(state, std::bind_front(run_round, call));
-  state = writer.op_with_results("while", state, state, "", condition + "}, {" + body);
-  state.pop_back();
-  return state;
+  return repeat(writer, rounds, state, std::bind_front(run_round, call));
 }
 
 const LibraryTable kTable = {{ir::kLoop, loop}};

@@ -1,22 +1,23 @@
 // Turns one segment of a graph, at given sizes, into a StableHLO module.
 //
-// Cells go in and come out as flat arrays, with booleans as bytes. Scalars, integer arguments and
+// Cells go in and come out in their layouts, with booleans as bytes. Scalars, integer arguments and
 // offsets into the trace's buffers are arguments, so only new shapes and strides change the text.
 //
 // XLA clamps a bad index instead of failing. So each check's offender comes back in one more
 // result, and a write that has the check in its condition is made only if it passed.
 #pragma once
 
+#include <map>
 #include <span>
 
+#include "backends/pjrt/stablehlo/primitives.h"
 #include "backends/pjrt/stablehlo/segments.h"
 
 namespace tarry::pjrt {
 
 struct Port {
   ir::NodeId cell;
-  ir::DType dtype;
-  int64_t count;
+  const Layout* layout;
 };
 
 struct Number {
@@ -34,23 +35,31 @@ struct Interface {
   size_t result_count() const { return outputs.size() + (checks.empty() ? 0 : 1); }
 };
 
+// A partitioner may split any output whose layout has no sharding.
 struct Module {
   std::string text;
   Interface interface;
+  std::vector<ir::Mesh> meshes;
 };
 
 // The facts that are known only at launch, and that change the module's text.
 struct Variant {
-  // The attentions whose dropout is not zero, with these scalars.
-  static Variant of(const SplitGraph& split, const Segment& segment,
+  static Variant of(const SplitGraph& split, const Segment& segment, const Target& target,
                     std::span<const int64_t> scalars);
   bool operator==(const Variant&) const = default;
 
-  std::vector<ir::NodeId> dropping;
-  std::vector<ir::NodeId> skipped;  // Updates that earlier failures skip, in order
+  Target target = {};
+  std::map<ir::NodeId, AttentionScalars> attentions = {};  // those that have any
+  std::vector<ir::NodeId> skipped = {};  // Updates that earlier failures skip, in order
+  // Of the segment's cells. Where one is null or missing, the translation chooses.
+  std::vector<const Layout*> layouts = {};
 };
 
+// `Checks` leaves out all that the checks do not need, and has no outputs.
+enum class Part : uint8_t { Whole, Checks };
+
 Module to_stablehlo(const SplitGraph& split, const Segment& segment,
-                    std::span<const int64_t> replayed, const Variant& variant);
+                    std::span<const int64_t> replayed, const Variant& variant,
+                    Part part = Part::Whole);
 
 }  // namespace tarry::pjrt

@@ -11,6 +11,9 @@ namespace tarry::pjrt {
 struct Segment {
   ir::NodeId begin, end;  // a Call stands at `end`, unless the graph ends there
   std::vector<ir::NodeId> attentions = {};
+  std::vector<ir::NodeId> cells = {};  // that it may take or give, in order
+  // Whether its checks take a small part of much work, so that it pays to run them ahead of it.
+  bool has_early_checks = false;
   std::vector<ir::NodeId> expiring = {};  // the cells that nothing needs after that call
 };
 
@@ -27,6 +30,11 @@ struct SplitGraph {
   ir::Graph graph;
   std::vector<Segment> segments;
   std::vector<ir::NodeId> last_use;  // of each node; the graph's size for an output
+  std::vector<bool> feeds_check;     // whether a Check of the same segment needs the node
+
+ private:
+  void find_cells(Segment& segment) const;
+  void find_early_checks(Segment& segment);
 };
 
 }  // namespace tarry::pjrt

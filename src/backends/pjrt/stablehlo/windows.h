@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "backends/pjrt/stablehlo/writer.h"
 
@@ -16,11 +17,22 @@ struct Window {
   std::function<Tensor(int64_t)> as_argument = nullptr;
 };
 
+// An order lists axes, outermost first. An empty one changes nothing.
+Dims permuted(const Dims& dims, const Dims& order);
+Window permuted(const Window& window, const Dims& order);
+Dims inverse(const Dims& order);
+// The order in which its axes lie, with those of size 1 left in place. None if it broadcasts.
+std::optional<Dims> memory_order(const Window& window);
+// The same elements of an array with these dims, once that has been transposed to `order`.
+std::optional<Window> through_transpose(const Window& window, const Dims& dims, const Dims& order);
+// The likeliest dims of an array of `count` elements that is seen through this window.
+Dims dims_behind(const Window& window, int64_t count);
+
 // Where the elements of a window lie. Axes with stride 0 get size 1, here and in `read`.
 Tensor positions(Writer& writer, const Window& window, DType dtype);
 Tensor read(const Tensor& source, const Window& window);
-// Returns the new contents of `target`. Here and below, contents are flat arrays.
-Tensor write(const Tensor& target, const Window& window, const Tensor& value);
+// Returns the new contents of `target`. Here and below, contents may have any dims.
+Tensor write(const Tensor& target, const Window& window, const Tensor& value, ir::Combine combine);
 // The contents of an array that the window covers.
 Tensor in_memory_order(const Window& window, const Tensor& value);
 

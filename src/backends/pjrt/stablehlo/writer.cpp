@@ -15,8 +15,15 @@ namespace {
 
 using ir::Combine;
 
-void append(std::string& items, const std::string& item) {
-  items += (items.empty() ? "" : ", ") + item;
+std::string braced(const std::string& attributes) {
+  return attributes.empty() ? "" : " {" + attributes + "}";
+}
+
+// Appends the indices at which a part of `operands[0]` starts.
+Tensors at_part(Tensors operands, int64_t axis, const Tensor& first) {
+  for (int64_t i = 0, rank = operands[0].rank(); i < rank; ++i)
+    operands.push_back(i == axis ? first : first.like(0));
+  return operands;
 }
 
 // The number as `dtype` holds it. MLIR spells infinities and NaNs by their bits.
@@ -70,8 +77,13 @@ Tensor Writer::declare(DType dtype, Dims dims) {
   return defined_.back();
 }
 
-Tensor Writer::argument(DType dtype, Dims dims) {
+Tensor Writer::argument(DType dtype, Dims dims, std::string attributes) {
+  argument_attributes_.push_back(std::move(attributes));
   return arguments_.emplace_back(declare(dtype, std::move(dims)));
+}
+
+void Writer::annotate(int argument, const std::string& attribute) {
+  append(argument_attributes_[argument], attribute);
 }
 
 Tensor Writer::scalar_argument(DType dtype) {
@@ -113,7 +125,7 @@ Tensors Writer::op_with_results(const std::string& name, const Tensors& operands
   std::string text = name.find('.') == std::string::npos ? "\"stablehlo." : "\"";
   text += name + "\"(" + names + ")";
   if (!region.empty()) text += " ({" + region + "})";
-  if (!attributes.empty()) text += " {" + attributes + "}";
+  text += braced(attributes);
   std::string result_names, result_types;
   for (const Tensor& type : types) append(result_types, type_of(type.dtype, type.dims));
   text += " : (" + operand_types + ") -> " +
@@ -154,21 +166,19 @@ bool Writer::reads(const Tensor& value, const Tensor& array) const {
   return needed[array.id];
 }
 
-std::string Writer::finish(const std::vector<Result>& results) {
+std::string Writer::finish(const std::string& declarations, const std::vector<Result>& results) {
   std::vector<Tensor> values;
-  std::vector<std::string> notes(arguments_.size());
-  for (const auto& [value, donor] : results) {
-    if (donor >= 0) {
-      notes[donor] = " {tf.aliasing_output = " + std::to_string(values.size()) + " : i32}";
-    }
+  std::string returned;
+  for (const auto& [value, attributes] : results) {
     values.push_back(value);
+    append(returned, type_of(value.dtype, value.dims) + braced(attributes));
   }
   const auto [names, types] = mention(values);
 
   std::string parameters, prologue;
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const auto [name, type] = mention({arguments_[i]});
-    append(parameters, name + ": " + type + notes[i]);
+    append(parameters, name + ": " + type + braced(argument_attributes_[i]));
   }
   for (DType dtype : {DType::I64, DType::F64}) {
     const std::string name = dtype == DType::I64 ? "%integers" : "%reals";
@@ -184,8 +194,9 @@ std::string Writer::finish(const std::vector<Result>& results) {
     }
     if (taken > 0) append(parameters, name + ": " + type);
   }
-  return "module @tarry {\n  func.func @main(" + parameters + ") -> (" + types + ") {\n" +
-         prologue + body_ + "    \"func.return\"(" + names + ") : (" + types + ") -> ()\n  }\n}\n";
+  return "module @tarry {\n" + declarations + "  func.func @main(" + parameters + ") -> (" +
+         returned + ") {\n" + prologue + body_ + "    \"func.return\"(" + names + ") : (" + types +
+         ") -> ()\n  }\n}\n";
 }
 
 std::string type_of(DType dtype, const Dims& dims) {
@@ -193,6 +204,10 @@ std::string type_of(DType dtype, const Dims& dims) {
   for (int64_t size : dims) type += std::to_string(size) + "x";
   type += dtype == DType::Bool ? "i1" : dtype == DType::U8 ? "ui8" : ir::name_of(dtype);
   return type + ">";
+}
+
+void append(std::string& items, const std::string& item) {
+  items += (items.empty() ? "" : ", ") + item;
 }
 
 std::string list(const Dims& numbers) {
@@ -203,6 +218,12 @@ std::string list(const Dims& numbers) {
 
 std::string array(const std::string& name, const Dims& numbers) {
   return name + " = array<i64" + (numbers.empty() ? "" : ": ") + list(numbers) + ">";
+}
+
+std::string padding(const Dims& before, const Dims& after) {
+  std::string pairs;
+  for (size_t i = 0; i < before.size(); ++i) append(pairs, "[" + list({before[i], after[i]}) + "]");
+  return "padding = dense<[" + pairs + "]> : " + type_of(DType::I64, {std::ssize(before), 2});
 }
 
 Tensor reshape(Tensor x, Dims dims) {
@@ -242,16 +263,37 @@ Tensor slice(const Tensor& x, const Dims& starts, const Dims& sizes, const Dims&
                           ", " + array("strides", steps));
 }
 
-Tensor pad(const Tensor& x, const Dims& after, const Dims& between) {
+Tensor part_of(const Tensor& x, int64_t axis, const Tensor& first, int64_t length) {
+  if (x.dims[axis] == length) return x;
+  Dims dims = x.dims;
+  dims[axis] = length;
+  return x.writer->op("dynamic_slice", at_part({x}, axis, first), x.dtype, dims,
+                      array("slice_sizes", dims));
+}
+
+Tensor update_part(const Tensor& x, const Tensor& part, int64_t axis, const Tensor& first) {
+  if (x.dims == part.dims) return part;
+  return x.writer->op("dynamic_update_slice", at_part({x, part}, axis, first), x.dtype, x.dims);
+}
+
+Tensor concatenate(const Tensors& parts, int64_t axis) {
+  if (parts.size() == 1) return parts[0];
+  Dims dims = parts[0].dims;
+  dims[axis] = 0;
+  for (const Tensor& part : parts) dims[axis] += part.dims[axis];
+  return parts[0].writer->op("concatenate", parts, parts[0].dtype, dims,
+                             "dimension = " + list({axis}) + " : i64");
+}
+
+Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Dims& between) {
   Dims dims = x.dims;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    dims[axis] += after[axis] + (dims[axis] - 1) * between[axis];
+    dims[axis] += before[axis] + after[axis] + (dims[axis] - 1) * between[axis];
   }
   if (dims == x.dims) return x;
   return x.writer->op("pad", {x, x.like(0)}, x.dtype, dims,
-                      array("edge_padding_low", Dims(x.rank())) + ", " +
-                          array("edge_padding_high", after) + ", " +
-                          array("interior_padding", between));
+                      array("edge_padding_low", before) + ", " + array("edge_padding_high", after) +
+                          ", " + array("interior_padding", between));
 }
 
 Tensor iota(Writer& writer, DType dtype, const Dims& dims, int64_t axis) {
@@ -317,6 +359,25 @@ Tensor reduce(Combine combine, const Tensor& x, const Dims& dims) {
   return reshape(x.writer->op("reduce", {x, identity_of(*x.writer, combine, x.dtype)}, x.dtype,
                               kept, array("dimensions", axes), combiner(combine, x.dtype)),
                  dims);
+}
+
+Tensors repeat(Writer& writer, int64_t rounds, Tensors state,
+               const std::function<Tensors(const Tensors& state, const Tensor& round)>& body) {
+  const Tensor zero = writer.integer(0, DType::I32);
+  if (rounds <= 1) return rounds == 1 ? body(state, zero) : state;
+  ir::ensure(rounds <= INT32_MAX, "a loop has too many rounds");
+  state.push_back(zero);
+  const std::string goes_on = writer.region(state, [&](const Tensors& now) {
+    return Tensors{compare("LT", now.back(), writer.integer(rounds, DType::I32))};
+  });
+  const std::string round = writer.region(state, [&](const Tensors& now) {
+    Tensors next = body({now.begin(), now.end() - 1}, now.back());
+    next.push_back(now.back() + zero.like(1));
+    return next;
+  });
+  state = writer.op_with_results("while", state, state, "", goes_on + "}, {" + round);
+  state.pop_back();
+  return state;
 }
 
 }  // namespace tarry::pjrt

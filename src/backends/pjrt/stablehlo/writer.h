@@ -41,10 +41,11 @@ class Writer {
  public:
   struct Result {
     Tensor value;
-    int donor = -1;  // the argument whose memory it takes over
+    std::string attributes = {};
   };
 
-  Tensor argument(DType dtype, Dims dims);
+  Tensor argument(DType dtype, Dims dims, std::string attributes = "");
+  void annotate(int argument, const std::string& attribute);
   // An i64 or an f64. After the other arguments come a vector of all the i64s and one of all the
   // f64s, if there are any.
   Tensor scalar_argument(DType dtype);
@@ -61,7 +62,7 @@ class Writer {
   std::string region(const Tensors& types, const std::function<Tensors(const Tensors&)>& body);
   // Whether `value` is computed from `array`, in whatever shape.
   bool reads(const Tensor& value, const Tensor& array) const;
-  std::string finish(const std::vector<Result>& results);
+  std::string finish(const std::string& declarations, const std::vector<Result>& results);
 
  private:
   Tensor declare(DType dtype, Dims dims);
@@ -70,14 +71,19 @@ class Writer {
 
   std::vector<std::vector<int>> operands_;  // by id
   std::vector<Tensor> defined_, arguments_, scalars_;
+  std::vector<std::string> argument_attributes_;
   std::unordered_map<std::string, int> written_;
   std::string body_;
 };
 
 std::string type_of(DType dtype, const Dims& dims = {});
+// Adds an item to a list between commas.
+void append(std::string& items, const std::string& item);
 std::string list(const Dims& numbers);
 // The attribute `name = array<i64: ...>`.
 std::string array(const std::string& name, const Dims& numbers);
+// The attribute of a convolution or a reduce_window.
+std::string padding(const Dims& before, const Dims& after);
 
 Tensor reshape(Tensor x, Dims dims);
 inline Tensor flatten(const Tensor& x) { return reshape(x, {x.count()}); }
@@ -85,8 +91,12 @@ inline Tensor flatten(const Tensor& x) { return reshape(x, {x.count()}); }
 Tensor expand(const Tensor& x, const Dims& dims);
 Tensor transpose(const Tensor& x, const Dims& order);
 Tensor slice(const Tensor& x, const Dims& starts, const Dims& sizes, const Dims& steps);
-// With zeros, after each axis and between its elements.
-Tensor pad(const Tensor& x, const Dims& after, const Dims& between);
+// `first` is an integer scalar.
+Tensor part_of(const Tensor& x, int64_t axis, const Tensor& first, int64_t length);
+Tensor update_part(const Tensor& x, const Tensor& part, int64_t axis, const Tensor& first);
+Tensor concatenate(const Tensors& parts, int64_t axis);
+// With zeros, at the ends of each axis and between its elements.
+Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Dims& between);
 // 0, 1, 2, ... along `axis`, with size 1 on the other axes of `dims`.
 Tensor iota(Writer& writer, DType dtype, const Dims& dims, int64_t axis);
 Tensor convert(const Tensor& x, DType dtype);
@@ -107,6 +117,9 @@ inline Tensor operator/(const Tensor& a, const Tensor& b) { return pointwise("di
 inline Tensor operator&(const Tensor& a, const Tensor& b) { return pointwise("and", {a, b}); }
 inline Tensor operator|(const Tensor& a, const Tensor& b) { return pointwise("or", {a, b}); }
 inline Tensor operator^(const Tensor& a, const Tensor& b) { return pointwise("xor", {a, b}); }
+inline Tensor shift_down(const Tensor& x, int bits) {
+  return pointwise("shift_right_logical", {x, x.like(bits)});
+}
 
 std::string op_of(ir::Combine combine, DType dtype);
 // The region of a reduction or a scatter.
@@ -114,5 +127,9 @@ std::string combiner(ir::Combine combine, DType dtype);
 Tensor identity_of(Writer& writer, ir::Combine combine, DType dtype);
 // Combines along the axes at which `dims` has a 1.
 Tensor reduce(ir::Combine combine, const Tensor& x, const Dims& dims);
+
+// Passes `state` through `body` that many times. `round` is an i32 that counts from 0.
+Tensors repeat(Writer& writer, int64_t rounds, Tensors state,
+               const std::function<Tensors(const Tensors& state, const Tensor& round)>& body);
 
 }  // namespace tarry::pjrt
