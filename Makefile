@@ -18,7 +18,7 @@ export CMAKE_PREFIX_PATH ?= $(CONDA_PREFIX)
 endif
 
 .PHONY: help demo test check lint format docs build wheel installs bench cliffs sweep conformance \
-    fuzz plugin-test sanitize soak upstream venv clean
+    fuzz plugin-test gpu-check sanitize soak upstream venv clean
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -98,6 +98,9 @@ plugin-test: build ## compare a PJRT plugin, named by PLUGIN, with the CPU's res
 	"$(BIN)/python" -m tests.conformance --slice --samples 1 --cap-gaps --workers 1
 	"$(BIN)/python" -m tests.conformance --suites forward --samples 1 --workers 1
 
+gpu-check: ## build without LLVM or a network, and check and time the CUDA plugin on a GPU
+	tools/gpu_check.sh "$(PYTHON)" $(ARGS)
+
 sanitize: venv ## run the tests under the sanitizers, and fuzz the parsers
 	tools/sanitize.sh $(or $(ARGS),engine threads programs parsers)
 
@@ -119,6 +122,7 @@ clean: ## remove what was built; keep .venv
 	$(INSTALL) --extra cuda --extra examples --extra test --extra lint scikit-build-core
 	site=$$("$(BIN)/python" -c 'import site; print(site.getsitepackages()[0])') && \
 	    echo "$(CURDIR)/python" > "$$site/tarry.pth"
+	mkdir -p .pjrt && cp .venv/lib/*/site-packages/xla_plugins/xla_cpu_pjrt/include/pjrt_c_api.h .pjrt
 	rm -f .venv/.torch-*
 	touch $@
 

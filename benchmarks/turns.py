@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +60,13 @@ def take_turns(
     rounds: int,
     cache: Path | None = None,
     pythons: Mapping[Any, Path] | None = None,
+    start_together: bool = False,
 ) -> dict[Hashable, list[Any]]:
     """What each contender yielded. One that fails is reported and left out.
 
     Compilation caches start empty, unless `cache` names a folder to keep them in. `pythons` names
-    the interpreters of contenders that need an environment of their own.
+    the interpreters of contenders that need an environment of their own. With `start_together`,
+    all take their first turn at once.
     """
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
@@ -77,13 +79,17 @@ def take_turns(
                 ProcessPoolExecutor(1, spawn, _start, (contender, cache or folder, logs[name]))
             )
 
+        def start_turn(name: Hashable) -> Future:
+            with _spawning(None if results[name] else (pythons or {}).get(name)):
+                return processes[name].submit(_take_turn)
+
         results = {name: [] for name in contenders}
+        started = {name: start_turn(name) for name in contenders if start_together}
         for _ in range(rounds):
             for name in list(results):
                 time.sleep(PAUSE_SECONDS)
                 try:
-                    with _spawning(None if results[name] else (pythons or {}).get(name)):
-                        turn = processes[name].submit(_take_turn)
+                    turn = started.pop(name, None) or start_turn(name)
                     results[name].append(turn.result())
                 except Exception as error:
                     del results[name]

@@ -1,14 +1,16 @@
 # The back end for PJRT plugins, and the program that probes one. PJRT's header comes from the
 # package of OpenXLA's CPU plugin. Nothing of that is linked, so it is not needed at run time.
+# `make venv` leaves a copy in .pjrt, for a machine that lacks both the package and a network.
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c
     "import importlib.metadata as m; \
 print(m.distribution('xla-cpu-pjrt').locate_file('xla_plugins/xla_cpu_pjrt'), end='')"
   OUTPUT_VARIABLE xla_cpu_folder ERROR_QUIET)
-find_path(PJRT_INCLUDE_DIR pjrt_c_api.h HINTS ${xla_cpu_folder}/include NO_DEFAULT_PATH)
+find_path(PJRT_INCLUDE_DIR pjrt_c_api.h HINTS ${xla_cpu_folder}/include ${PROJECT_SOURCE_DIR}/.pjrt
+  NO_DEFAULT_PATH)
 if(NOT PJRT_INCLUDE_DIR)
   message(FATAL_ERROR "Tarry is built against pjrt_c_api.h. Install xla-cpu-pjrt for "
-    "${Python_EXECUTABLE}, or set PJRT_INCLUDE_DIR to a folder that has the header.")
+    "${Python_EXECUTABLE}, or put the header in ${PROJECT_SOURCE_DIR}/.pjrt.")
 endif()
 add_library(tarry_pjrt_api INTERFACE)
 target_include_directories(tarry_pjrt_api SYSTEM INTERFACE ${PJRT_INCLUDE_DIR})

@@ -80,3 +80,12 @@ def test_use_torch_xla_0_leaves_lightning_alone(python):
     output = python(PROGRAMS / "lightning_fit.py", "auto,1", USE_TORCH_XLA="0")
     assert "auto,1 ran on cpu cpu" in output
     assert "imported Tarry: False" in output
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "dtype"),
+    [("CUDA", "bf16", "bfloat16"), ("CUDA", "fp16", "float16"), ("TPU", "bf16", "bfloat16")],
+)
+def test_accelerate_keeps_mixed_precision_on_accelerators(python, device, precision, dtype):
+    output = python(PROGRAMS / "accelerate_precision.py", device, precision)
+    assert f"torch.{dtype}" in output.splitlines()

@@ -136,6 +136,8 @@ PJRT_Error* error_saying(const std::string& message) {
 }
 
 PJRT_Error* compile_for_h100(const PJRT_Client_Compile_Args& given) {
+  // The CPU plugin does not know all of these flags.
+  setenv("XLA_FLAGS", variable("FAKE_CUDA_FLAGS").c_str(), 1);
   static const PJRT_Api* const cuda = load(variable("FAKE_CUDA"));
   const std::string target = variable("FAKE_TARGET");
   const std::array options = {text_value("topology", "1x1x1"), text_value("target_config", target)};
@@ -152,6 +154,7 @@ PJRT_Error* compile_for_h100(const PJRT_Client_Compile_Args& given) {
                         .compile_options = given.compile_options,
                         .compile_options_size = given.compile_options_size};
   if (error == nullptr) error = cuda->PJRT_Compile(&job);
+  unsetenv("XLA_FLAGS");
   if (error == nullptr) return nullptr;
   PJRT_Error_Message_Args text{.struct_size = PJRT_Error_Message_Args_STRUCT_SIZE, .error = error};
   cuda->PJRT_Error_Message(&text);

@@ -26,15 +26,14 @@ gpu_device_info {
   l2_cache_size: 52428800  memory_bandwidth: 3350000000000  device_memory_size: 85000000000
 }
 """
-_INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?[\w.\-]+ = (\(.*?\)|\S+) ([\w\-]+)\(", re.MULTILINE)
 
 
 class H100:
     def __init__(self, folder):
         self.dump = folder / "dump"
         cuda = tarry.find_plugin("cuda").library_path()
-        flags = f"--xla_dump_to={self.dump} --xla_dump_hlo_as_text"
-        os.environ.update(FAKE_CUDA=cuda, FAKE_TARGET=TARGET, XLA_FLAGS=flags)
+        flags = f"--xla_dump_to={self.dump} --xla_dump_hlo_as_text --xla_dump_emitter_re=ptx"
+        os.environ.update(FAKE_CUDA=cuda, FAKE_TARGET=TARGET, FAKE_CUDA_FLAGS=flags)
         FakePlugin(folder, "h100")
         tarry.config.early_launch_bytes = 0
 
@@ -52,19 +51,17 @@ class H100:
     def lines(self, pattern):
         return [line for line in self.hlo.splitlines() if re.search(pattern, line)]
 
-    def arrays(self, stored=False):
-        """The dtype and the sizes of each value, or only of those outside fused kernels."""
-        blocks = self.hlo.split("\n\n")
-        fused = set(re.findall(r"calls=%?([\w.\-]+)", self.hlo)) if stored else ()
-        for block in blocks:
-            if block.strip().split(" ")[0].lstrip("%") in fused:
-                continue
-            for types, _ in _INSTRUCTION.findall(block):
-                for dtype, sizes in re.findall(r"(\w+)\[([\d,]*)\]", types):
-                    yield dtype, [int(size) for size in sizes.split(",") if size]
-
-    def largest(self, dtypes=None, stored=False):
+    def largest(self, dtypes=None):
+        """The most elements that any value has, be it stored or within a fused kernel."""
         return max(
-            (math.prod(sizes) for t, sizes in self.arrays(stored) if not dtypes or t in dtypes),
-            default=0,
+            math.prod(int(size) for size in sizes.split(",") if size)
+            for dtype, sizes in re.findall(r"\b([a-z]+\d*)\[([\d,]*)\]", self.hlo)
+            if dtypes is None or dtype in dtypes
         )
+
+    def operand_types_of_products(self):
+        """Those of the dots that Triton compiles, and of the calls of cuBLAS."""
+        types = dict(re.findall(r"%([\w.\-]+) = (\w+)\[", self.hlo))
+        for line in self.lines(r" dot\(|__cublas"):
+            operands = re.search(r"(?:dot|custom-call)\(%([\w.\-]+), %([\w.\-]+)", line).groups()
+            yield from (types[name] for name in operands)

@@ -1,5 +1,6 @@
 """Runs tests on a plugin, and steers the library in fake_plugin.cpp."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -47,6 +48,15 @@ class FakePlugin(tarry.DevicePlugin):
 
     def fail(self, call, code=13):
         self.log.with_suffix(".fail").write_text(f"{call} {code}")
+
+    @contextlib.contextmanager
+    def holding(self):
+        """No program ends within the block."""
+        self.log.with_suffix(".hold").touch()
+        try:
+            yield
+        finally:
+            self.log.with_suffix(".hold").unlink()
 
     def notes(self, start=""):
         lines = self.log.read_text().splitlines() if self.log.exists() else []

@@ -40,8 +40,9 @@ def test_a_plugins_errors_become_exceptions_and_the_device_lives_on(tmp_path):
 @alone(device="fake", cache_dir="")
 def test_a_missing_function_is_named(tmp_path):
     FakePlugin(tmp_path, "no compiler")
+    assert not tarry.is_available()
     with pytest.raises(RuntimeError, match="lacks PJRT_Client_Compile"):
-        torch.ones(2, device="xla").cpu()
+        torch.ones(2, device="xla")
 
 
 @alone(device="fake")
@@ -83,21 +84,26 @@ def test_only_a_new_shape_compiles():
     assert compiled() == 2
 
 
-def use_the_cache(folder, failing):
-    FakePlugin(folder).fail(failing)
+def use_the_cache(folder, failing, flags=""):
+    os.environ["XLA_FLAGS"] = flags
+    fake = FakePlugin(folder)
+    fake.fail("nothing")
+    torch.xla.init()
+    fake.fail(failing)
     assert (torch.arange(3, device="xla") * 2).tolist() == [0, 2, 4]
     return tarry.stats()["kernels_compiled"], tarry.stats()["kernels_loaded"]
 
 
 def test_executables_come_back_from_the_disk_if_the_plugin_can(tmp_path):
-    def run(failing):
-        use = functools.partial(use_the_cache, tmp_path, failing)
+    def run(*arguments):
+        use = functools.partial(use_the_cache, tmp_path, *arguments)
         return in_new_process(use, device="fake", cache_dir=tmp_path)
 
     assert run("PJRT_Executable_Serialize") == (1, 0)
     assert run("nothing") == (1, 0)
     assert run("PJRT_Client_Compile") == (0, 1)
     assert run("PJRT_Executable_DeserializeAndLoad") == (1, 0)
+    assert run("nothing", "--xla_cpu_enable_fast_math=true") == (1, 0)
 
 
 @alone(device="fake")

@@ -34,7 +34,7 @@ def test_each_kind_of_broken_library(tmp_path):
     }.items():
         FakePlugin(tmp_path, act)
         assert_unavailable(cause)
-    for call in ("PJRT_Plugin_Initialize", "PJRT_Client_Create"):
+    for call in ("PJRT_Plugin_Initialize", "PJRT_Client_Create", "PJRT_Client_Compile"):
         FakePlugin(tmp_path).fail(call)
         assert_unavailable(f"{call} failed: the fake fails")
     (tmp_path / "text.so").write_text("not a library " * 10)

@@ -12,7 +12,7 @@ def test_the_text_is_of_what_the_tensors_need_and_nothing_is_launched():
     launched = tarry.stats()["programs_launched"]
     product, other = x @ x.t(), x.tanh()
     text = tarry.stablehlo(product)
-    assert "@main(%0: tensor<6xf32>) -> (tensor<4xf32>)" in text
+    assert "@main(%0: tensor<2x3xf32>) -> (tensor<2x2xf32>)" in text
     assert "stablehlo.dot_general" in text and "stablehlo.tanh" not in text
     assert tarry.stablehlo() == tarry.stablehlo(product, other) != text
     assert tarry.stats()["programs_launched"] == launched

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from torch_xla import _engine, _nests, _steps, runtime
+from torch_xla import _accelerate, _engine, _nests, _steps, runtime
 from torch_xla._engine import tarry
 from torch_xla._left_out import EXPORT, SPMD, refused
 from torch_xla._ranks import Groups
@@ -105,6 +105,7 @@ def set_replication(device: Device, devices: Sequence[Device]) -> None:
         _engine.resolve(each)
     # accelerate reads this next. Without it, no process counts as the local main process.
     os.environ.setdefault("LOCAL_RANK", str(runtime.local_ordinal()))
+    _accelerate.keep_mixed_precision()
 
 
 def get_memory_info(device: Device | None = None) -> dict[str, int]:

@@ -29,6 +29,18 @@ Combine on_stored(Combine combine, DType dtype) {
   return dtype == DType::Bool && combine == Combine::Sum ? Combine::Max : combine;
 }
 
+// XLA's CPU plugin adds up to 32 elements along each axis one after another, which for three axes
+// is enough to lose several digits. The barriers keep it from merging the stages again.
+Tensor sum_in_stages(Tensor x, const Dims& dims) {
+  constexpr int64_t kMostInSequence = 64;
+  for (int64_t axis = 0; axis < x.rank() && x.count() > kMostInSequence * count_of(dims); ++axis) {
+    Dims next = x.dims;
+    if (std::exchange(next[axis], dims[axis]) == dims[axis] || next == dims) continue;
+    x = barrier(reduce(Combine::Sum, x, next));
+  }
+  return reduce(Combine::Sum, x, dims);
+}
+
 // The array that holds a node's elements.
 struct Held {
   Tensor array;
@@ -223,7 +235,10 @@ class Translator {
       const Value& edge = node.inputs[0];
       const Tensor x = expand(convert(compact(edge, order), ir::math_type(dtype)),
                               permuted(dims(edge.shape()), order));
-      return {convert(reduce(node.combine, x, own), dtype), order};
+      const bool in_stages =
+          node.combine == Combine::Sum && ir::is_float(dtype) && !variant_.target.is_accelerator;
+      return {convert(in_stages ? sum_in_stages(x, own) : reduce(node.combine, x, own), dtype),
+              order};
     }
     if (node.op == Op::Philox || (node.op == Op::Add && node.dtype == DType::I64 &&
                                   dtype != DType::I32 && analysis_.is_counter(id))) {
@@ -254,8 +269,7 @@ class Translator {
       Tensor x = edge.dtype != DType::I64 ? compact(edge, order)
                  : integer == DType::I64  ? convert(compact(edge, order), integer)
                                           : in_32_bits(node, edge, order);
-      if (analysis_.risks_simplification(node, in.size()))
-        x = writer_.op("optimization_barrier", {x}, x.dtype, x.dims);
+      if (analysis_.risks_simplification(node, in.size())) x = barrier(x);
       in.push_back(expand(x, permuted(dims(edge.shape()), order)));
     }
     if (node.op == Op::Div && variant_.target.is_accelerator && analysis_.is_truncated(id) &&

@@ -25,14 +25,12 @@ Tensors matmul(const LibraryCall& call) {
   Tensor a = call.inputs[0], b = call.inputs[1];
   if (a.dims[0] == 1)
     a = reshape(a, {a.dims[1], a.dims[2]}), b = reshape(b, {b.dims[1], b.dims[2]});
-  if (!call.target.is_accelerator && a.rank() == 2 && a.dims[0] > 1 && 2 * a.dims[0] <= b.dims[1] &&
+  if (!call.target.is_accelerator && a.rank() == 2 && 2 * a.dims[0] <= b.dims[1] &&
       call.dims(call.node.inputs[1].window.strides)[1] == 1) {
     // The CPU plugin is slow to pack a transposed right operand, so that should be the smaller one.
     // The barrier keeps XLA from exchanging the two again.
-    const Tensor product = dot(b, 0, a, 1, call.node.precision);
-    const Tensor kept =
-        a.writer->op("optimization_barrier", {product}, product.dtype, product.dims);
-    return {reshape(transpose(kept, {1, 0}), call.dims(call.node.shape))};
+    const Tensor product = barrier(dot(transpose(b, {1, 0}), 1, a, 1, call.node.precision));
+    return {reshape(transpose(product, {1, 0}), call.dims(call.node.shape))};
   }
   const bool rounds = call.target.is_accelerator && call.read_as == a.dtype;
   const Tensor product = dot(a, a.rank() - 1, b, b.rank() - 2, call.node.precision,

@@ -101,6 +101,10 @@ Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Dims& b
 Tensor iota(Writer& writer, DType dtype, const Dims& dims, int64_t axis);
 Tensor convert(const Tensor& x, DType dtype);
 inline Tensor widen(const Tensor& x) { return convert(x, ir::math_type(x.dtype)); }
+// XLA's algebraic rules do not see through it.
+inline Tensor barrier(const Tensor& x) {
+  return x.writer->op("optimization_barrier", {x}, x.dtype, x.dims);
+}
 
 // Operands broadcast as in `expand`.
 Tensor pointwise(const std::string& name, std::vector<Tensor> operands);
