@@ -29,10 +29,10 @@ def add_step_closure(
     closure: Callable[..., object], args: Sequence[Any] = (), run_async: bool = False
 ) -> None:
     """Calls `closure(*args)` after this thread's next sync; with `run_async`, on another thread."""
-    if run_async:
-        tarry.after_step(closure, *args)
-    else:
+    if not run_async:
         _thread.closures.append(functools.partial(closure, *args))
+    elif not tarry._callbacks.has_due_error():  # as in PyTorch/XLA, the sync raises instead
+        tarry.after_step(closure, *args)
 
 
 def after_sync() -> None:
@@ -95,6 +95,12 @@ class _GraphLimit:
                 )
 
 
+def _raise_closure_error(kind: object, error: BaseException | None, traceback: object) -> None:
+    """`tarry.step` does not raise the errors of asynchronous closures, as `tarry.sync` does."""
+    if error is None:
+        tarry._callbacks.collect(wait=False)
+
+
 class _Step(contextlib.ContextDecorator):
     def __init__(self, full_graph: bool, name: str | None, limit: _GraphLimit | None) -> None:
         self.full_graph, self.name, self.limit = full_graph, name, limit
@@ -105,6 +111,7 @@ class _Step(contextlib.ContextDecorator):
 
     def __enter__(self) -> None:
         with contextlib.ExitStack() as stack:
+            stack.push(_raise_closure_error)
             stack.callback(after_sync)
             if tarry.config.mode == "eager":
                 stack.enter_context(mode("lazy"))
