@@ -4,10 +4,11 @@ import torch
 
 from torch_xla import _engine, core
 from torch_xla._launch import launch
-from torch_xla._left_out import COMPILER_FLAGS, EXPORT, refused
+from torch_xla._left_out import COMPILER_FLAGS, refused
 from torch_xla._steps import compile, step, sync
 from torch_xla._submodules import on_demand
 from torch_xla.runtime import device, device_count, devices, real_devices
+from torch_xla.stablehlo import save_as_stablehlo, save_torch_model_as_stablehlo
 
 __version__ = "2.9.0+tarry"
 __all__ = [
@@ -19,13 +20,13 @@ __all__ = [
     "launch",
     "manual_seed",
     "real_devices",
+    "save_as_stablehlo",
+    "save_torch_model_as_stablehlo",
     "step",
     "sync",
 ]
 __getattr__ = on_demand(__name__)
 
-save_as_stablehlo = refused("save_as_stablehlo", EXPORT)
-save_torch_model_as_stablehlo = refused("save_torch_model_as_stablehlo", EXPORT)
 set_custom_compile_options = refused("set_custom_compile_options", COMPILER_FLAGS)
 
 

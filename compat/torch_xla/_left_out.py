@@ -8,7 +8,9 @@ FSDP = "Use torch.distributed.fsdp.fully_shard, or ZeroRedundancyOptimizer."
 KERNELS = "Write it with PyTorch's ops, which Tarry fuses, or with torch.library.custom_op."
 LOOPS = "Write a Python loop, or use torch_xla.experimental.scan."
 RANKS = "Start ranks with torch_xla.launch or torchrun."
-EXPORT = "Use tarry.stablehlo(*tensors) for the text of a program, or torch.export."
+EXPORT = "Use exported_program_to_stablehlo for the text of a program, or torch.export."
+BYTECODE = "Tarry writes StableHLO only as text."
+PALLAS = f"It belongs to the Pallas kernels, which need JAX and a TPU. {KERNELS}"
 COMPILER_FLAGS = "Tarry's settings are in tarry.config."
 
 

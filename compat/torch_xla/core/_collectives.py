@@ -198,24 +198,29 @@ def broadcast_master_param(model: torch.nn.Module) -> None:
     _steps.sync()
 
 
-def _exchange(data: Any) -> list[Any]:
-    """Gathers `data` from every rank. It also acts as a barrier."""
-    everyones = [data] * _ranks.size()
+def _exchange(data: Any, ranks: Ranks) -> list[Any]:
+    """Gathers `data` from these ranks. It also acts as a barrier."""
+    everyones = [data] * len(ranks)
     if len(everyones) > 1:
-        dist.all_gather_object(everyones, data, group_of(_ranks.members(None)))
+        dist.all_gather_object(everyones, data, group_of(ranks))
     return everyones
 
 
 def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> list[bytes]:
-    if replicas and sorted(replicas) != list(range(_ranks.size())):
-        raise ValueError(f"the rendezvous {tag!r} must be of all ranks, not of {list(replicas)}")
+    """Only the ranks in `replicas` call it, if there are any. Payloads come in order of rank."""
+    if replicas and _ranks.rank() not in replicas:
+        raise ValueError(
+            f"the rendezvous {tag!r} must be of all ranks, or of some that include this one, "
+            f"{_ranks.rank()}; got {list(replicas)}"
+        )
+    ranks = _ranks.members([sorted(replicas)] if replicas else None)
     _steps.sync()
-    return _exchange(payload)
+    return _exchange(payload, ranks)
 
 
 def mesh_reduce(tag: str, data: Any, reduce_fn: Callable[[list[Any]], Any]) -> Any:
     _steps.sync()
-    return reduce_fn(_exchange(_nests.to_cpu(data)))
+    return reduce_fn(_exchange(_nests.to_cpu(data), _ranks.members(None)))
 
 
 def reduce_gradients(

@@ -11,11 +11,16 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from torch_xla import _accelerate, _engine, _nests, _steps, runtime
+from torch_xla import _accelerate, _engine, _nests, _sharding, _steps, runtime
 from torch_xla._engine import tarry
-from torch_xla._left_out import EXPORT, SPMD, refused
+from torch_xla._left_out import BYTECODE, refused
 from torch_xla._ranks import Groups
 from torch_xla._steps import add_step_closure as add_step_closure
+from torch_xla.core._buckets import all_gather_bucketized as all_gather_bucketized
+from torch_xla.core._buckets import (
+    all_reduce_bucketized_gradients as all_reduce_bucketized_gradients,
+)
+from torch_xla.core._buckets import reduce_scatter_bucketized as reduce_scatter_bucketized
 from torch_xla.core._collectives import all_gather as all_gather
 from torch_xla.core._collectives import all_reduce as all_reduce
 from torch_xla.core._collectives import all_to_all as all_to_all
@@ -29,13 +34,14 @@ from torch_xla.core._collectives import rendezvous as rendezvous
 from torch_xla.core._random import fork_rng as fork_rng
 from torch_xla.core._random import get_rng_state as get_rng_state
 from torch_xla.core._random import set_rng_state as set_rng_state
+from torch_xla.utils import utils
 
 REDUCE_SUM, REDUCE_MUL, REDUCE_MIN, REDUCE_MAX = "sum", "mul", "min", "max"
 REDUCE_AND, REDUCE_OR = "and", "or"
 
 send = refused("send", "Use torch.distributed.send.")
 recv = refused("recv", "Use torch.distributed.recv.")
-get_stablehlo_bytecode = refused("get_stablehlo_bytecode", EXPORT)
+get_stablehlo_bytecode = refused("get_stablehlo_bytecode", BYTECODE)
 
 Device = torch.device | str
 
@@ -205,9 +211,8 @@ def _maybe_convert_to_cpu(data: Any, convert: bool = True) -> Any:
 
 
 def send_cpu_data_to_device(datas: Any, device: Device, input_sharding: object = None) -> Any:
-    if input_sharding is not None:
-        refused("input_sharding", SPMD)()
-    return _nests.to_device([datas] if isinstance(datas, Tensor) else datas, device)
+    moved = _nests.to_device([datas] if isinstance(datas, Tensor) else datas, device)
+    return _sharding.shard_inputs(moved, input_sharding)
 
 
 def save(
@@ -218,6 +223,41 @@ def save(
     on_cpu = _maybe_convert_to_cpu(data, convert=writes)
     if writes:
         torch.save(on_cpu, file_or_path)
+
+
+class ToXlaTensorArena:
+    """Converts all the selected items of nested data in one call of `convert_fn`."""
+
+    def __init__(
+        self, convert_fn: Callable[[list[Any]], Sequence[Any]], select_fn: Callable[[Any], bool]
+    ) -> None:
+        self._convert_fn, self._select_fn = convert_fn, select_fn
+
+    def transform(self, inputs: Any) -> Any:
+        items: list[Any] = []
+        utils.for_each_instance(inputs, self._select_fn, items.append)
+        results = self._convert_fn(items) if items else []
+        if len(results) != len(items):
+            raise ValueError(f"convert_fn gave {len(results)} results for {len(items)} items")
+        converted = iter(results)
+        return utils.for_each_instance_rewrite(inputs, self._select_fn, lambda _: next(converted))
+
+
+def check_view_sharing(obj: Any) -> None:
+    """Raises if two tensors in nested data share a storage."""
+    owners: dict[tuple[torch.device, int], Tensor] = {}
+
+    def check(tensor: Tensor) -> None:
+        if tensor.layout != torch.strided or tensor.numel() == 0 or tensor.is_meta:
+            return
+        owner = owners.setdefault((tensor.device, tensor.untyped_storage().data_ptr()), tensor)
+        if owner is not tensor:
+            raise RuntimeError(
+                f"a tensor of shape {list(tensor.shape)} is sharing a view with one of shape "
+                f"{list(owner.shape)}"
+            )
+
+    utils.for_each_instance(obj, lambda item: type(item) is Tensor, check)
 
 
 class RateTracker:

@@ -1,4 +1,4 @@
-"""Counters and profiles."""
+"""Counters, profiles, and comparisons of two runs."""
 
 from torch_xla._submodules import on_demand
 

@@ -1,13 +1,29 @@
-"""Progress lines and TensorBoard summaries."""
+"""Progress lines, TensorBoard summaries, and tests in processes of their own."""
 
+import functools
+import multiprocessing
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from torch_xla import runtime
 from torch_xla.debug import metrics
+
+
+def mp_test(func: Callable[..., object]) -> Callable[..., None]:
+    """Makes a test run in a fork, and fail if that does."""
+
+    @functools.wraps(func)
+    def in_fork(*args: Any, **kwargs: Any) -> None:
+        child = multiprocessing.get_context("fork").Process(target=func, args=args, kwargs=kwargs)
+        child.start()
+        child.join()
+        if child.exitcode != 0:
+            raise AssertionError(f"the test's process exited with the code {child.exitcode}")
+
+    return in_fork
 
 
 def now(format: str = "%H:%M:%S") -> str:
@@ -66,6 +82,8 @@ def write_to_summary(
         values |= {
             f"{name}__Value": metrics.counter_value(name) for name in metrics.counter_names()
         }
+        fallbacks = metrics.executed_fallback_ops()
+        values["aten_ops_sum"] = sum(metrics.counter_value(name) or 0 for name in fallbacks)
     for name, value in values.items():
         summary_writer.add_scalar(name, value, global_step)
 

@@ -1,7 +1,9 @@
 """Metrics, profiles and progress lines."""
 
 import json
+import os
 import re
+import sys
 import threading
 import time
 from unittest import mock
@@ -14,6 +16,7 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 import torch_xla.debug.profiler as xp
+from torch_xla.debug import model_comparator as mc
 from torch_xla.test import test_utils
 
 
@@ -137,3 +140,38 @@ def test_progress_lines(capsys, three_steps):
     assert testing.startswith("| Test Device=xla:0/0 Accuracy=97.50 Time=")
     writer.add_scalar.assert_any_call("examples/sec", 10, None)
     writer.add_scalar.assert_any_call("MarkStep__Value", 3, 3)
+    writer.add_scalar.assert_any_call("aten_ops_sum", met.counter_value("aten::logit") or 0, 3)
+
+
+def test_a_test_in_its_own_process():
+    test_utils.mp_test(lambda parent: os._exit(os.getpid() == parent))(os.getpid())
+    with pytest.raises(AssertionError, match="code 3"):
+        test_utils.mp_test(os._exit)(3)
+
+
+def test_comparing_tensors():
+    a = torch.tensor([[1, torch.nan, torch.inf], [4, 5, 6]])
+    assert mc.compare_tensors(a, a.to("xla") * (1 + 1e-6)) == ""
+    b = a + torch.tensor([[0.5, 0, 0], [0, 2, 0]])
+    assert (
+        mc.compare_tensors(a, b, max_diffs=1) == "[1, 1]: 5.0 vs. 7.0\terror=2.0\n... and 1 more\n"
+    )
+    assert mc.compare_tensors(a, a.nan_to_num()).count("error=") == 2
+    assert "shapes differ" in mc.compare_tensors(a, a.t())
+
+
+def test_comparing_two_runs(tmp_path, monkeypatch):
+    for run, last in ("a", 1.0), ("b", 2.0):
+        mc.configure(tmp_path / run)
+        for step, value in (0, 0.0), (1, 0.0), (1, last):
+            mc.save("loss", torch.tensor(value, device="xla"), step)
+    mc.save(None, torch.ones(1))
+    mc.configure(None)
+    mc.save("ignored", torch.ones(1))
+    header, difference, missing = mc.compare(tmp_path / "a", tmp_path / "b").splitlines()
+    assert header.startswith(f"{tmp_path}/a/step-1/loss.1 differs")
+    assert difference == "  []: 1.0 vs. 2.0\terror=1.0"
+    assert re.fullmatch(r"test_debugging.py.l\d+.0 is not in .*/a", missing)
+    monkeypatch.setattr(sys, "argv", ["", "--atol=1", f"{tmp_path}/a", f"{tmp_path}/b"])
+    with pytest.raises(SystemExit, match=f"^{missing}$"):
+        mc._main()

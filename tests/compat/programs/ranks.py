@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 
+import tarry
 import torch_xla
 import torch_xla.core.functions as xf
 import torch_xla.core.xla_model as xm
@@ -67,6 +68,8 @@ def check_exchanges(rank, own, everyones):
     same(copies[0], values(2).t())
     same(copies[1], values(2).byte())
     assert xm.rendezvous("sizes", b"x" * rank) == [b"", b"x", b"xx", b"xxx"]
+    if rank != 1:
+        assert xm.rendezvous("some", b"x" * rank, [3, 0, 2]) == [b"", b"xx", b"xxx"]
     assert_close(
         xm.mesh_reduce("nest", {"a": own}, lambda all: sum(x["a"] for x in all)), everyones.sum(0)
     )
@@ -87,6 +90,43 @@ def check_gradients(rank, own, everyones):
     for found, wanted in pairs:
         (gradient,) = torch.autograd.grad(wanted.sum(), everyones)
         same(torch.autograd.grad(found.sum(), own)[0], gradient[rank])
+
+
+def check_buckets(rank, own):
+    several = [own, own.t().repeat(1, 2), own.repeat(1, 2), own.double()]
+    for cap, round_trips in (160, 2), (100 / 2**20, 3), (0, 4):
+        torch_xla.sync(wait=True)
+        tarry.reset_stats()
+        gathered = xm.all_gather_bucketized(several, 1, bucket_cap_mb=cap)
+        scattered = xm.reduce_scatter_bucketized("max", several, 2, 1, 4, bucket_cap_mb=cap)
+        torch_xla.sync(wait=True)
+        assert tarry.stats()["collectives"] == 2 * round_trips
+        assert_close(gathered, xm.all_gather(several, 1))
+        assert_close(scattered, xm.reduce_scatter("max", several, 2, 1, 4))
+    outputs, pairs = [own.new_empty(2)], [[0, 2], [3, 1]]
+    xm.all_gather_bucketized([own[0, 0]], groups=pairs, output=outputs)
+    assert_close(outputs[0], xm.all_gather(own[0, 0], groups=pairs))
+    xm.all_reduce_bucketized_gradients(reversed(gradients := [own.clone()]), 0.5, pairs, True)
+    assert_close(gradients[0], xm.all_reduce("sum", own, 0.5, pairs))
+
+
+def check_layers(rank, device):
+    torch.manual_seed(0)
+    weight, xs = torch.randn(3, 8), torch.randn(4, 8, 6)
+    columns = weight.tensor_split(4, 1)[rank].to(device)
+    same(xf.distributed_mm(columns, xs[rank].to(device), split=2), weight @ xs[rank])
+
+    whole, factors = torch.randn(8, 3, 5, requires_grad=True), torch.randn(8, 3, 5)
+    own = whole.detach()[rank::4].to(device).requires_grad_()
+    norm = xf.SyncBatchNorm(3, momentum=0.25).to(device)
+    found, wanted = norm(own), torch.nn.BatchNorm1d(3)(whole)
+    found.backward(factors[rank::4].to(device))
+    wanted.backward(factors)
+    same(found, wanted[rank::4])
+    same(own.grad, whole.grad[rank::4])
+    mean, variance = whole.mean((0, 2)) / 4, 0.75 + whole.var((0, 2), correction=0) / 4
+    wanted = torch.nn.functional.batch_norm(whole, mean.detach(), variance.detach())
+    same(norm.eval()(own), wanted[rank::4])
 
 
 def check_zero(rank, device):
@@ -134,6 +174,8 @@ def without_a_default_group(rank, folder):
     check_reductions(*arguments)
     check_exchanges(*arguments)
     check_gradients(*arguments)
+    check_buckets(*arguments[:2])
+    check_layers(rank, torch_xla.device())
     check_zero(rank, torch_xla.device())
     xm.save(rank, folder / f"saved by {rank}")
     assert not dist.is_initialized()
