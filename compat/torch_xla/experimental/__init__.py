@@ -1,4 +1,4 @@
-"""Eager mode, scans and plugins."""
+"""Eager mode, loops, attention, quantised ops and plugins."""
 
 from torch_xla._submodules import on_demand
 from torch_xla.experimental.eager import eager_mode, eager_mode_context, is_eager_mode

@@ -1,5 +1,46 @@
-"""Left out: Pallas kernels."""
+"""Flash attention, on Tarry's own. The other Pallas kernels are left out."""
 
-from torch_xla._left_out import KERNELS, refuse_all
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-__getattr__ = refuse_all(KERNELS)
+from torch_xla._left_out import PALLAS, refuse_all
+
+__getattr__ = refuse_all(PALLAS)
+
+
+def flash_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    q_segment_ids: Tensor | None = None,
+    kv_segment_ids: Tensor | None = None,
+    sm_scale: float = 1.0,
+    *,
+    ab: Tensor | None = None,
+    partition_spec: object = None,
+    mesh: object = None,
+) -> Tensor:
+    """`softmax((q @ k.mT + ab) * sm_scale) @ v`, on tensors of (batch, heads, length, depth).
+
+    A query sees only the keys of its own segment. The ids are (batch, length).
+    """
+    if (q_segment_ids is None) != (kv_segment_ids is None):
+        raise ValueError("give both q_segment_ids and kv_segment_ids, or neither")
+    mask = None
+    if q_segment_ids is not None and kv_segment_ids is not None:
+        mask = q_segment_ids[..., None, :, None] == kv_segment_ids[..., None, None, :]
+    if causal and (mask is not None or ab is not None):  # PyTorch takes a mask or `is_causal`
+        earlier = q.new_ones(q.size(-2), k.size(-2), dtype=torch.bool).tril()
+        mask, causal = earlier if mask is None else mask & earlier, False
+    if ab is not None:
+        bias = (ab * sm_scale).to(q.dtype)
+        mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=sm_scale)
+
+
+_library = torch.library.Library("xla", "FRAGMENT")
+# "casual" is how PyTorch/XLA's schema spells it.
+_library.define("flash_attention(Tensor q, Tensor k, Tensor v, bool casual=False) -> Tensor")
+_library.impl("flash_attention", flash_attention, "CompositeImplicitAutograd")

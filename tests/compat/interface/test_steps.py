@@ -1,6 +1,7 @@
 """Where steps end: syncs, closures, `compile`, loaders and `torch.compile`."""
 
 import os
+import queue
 import threading
 import warnings
 
@@ -14,7 +15,7 @@ import torch_xla.core.xla_model as xm
 import torch_xla.distributed.parallel_loader as pl
 from tests.compat.programs import problem
 from torch_xla.debug import metrics
-from torch_xla.experimental import eager_mode_context, is_eager_mode
+from torch_xla.experimental import callback, eager_mode_context, is_eager_mode
 from torch_xla.utils.utils import SampleGenerator
 
 
@@ -79,6 +80,55 @@ def test_closures_run_in_order_after_the_next_sync(x):
     xm.add_step_closure(note, (x + 3,), run_async=True)
     torch_xla.sync(wait=True)
     assert seen == [(10, True), (14, True), (18, False)]
+
+
+def empty_step():
+    with torch_xla.step():
+        pass
+
+
+@pytest.mark.parametrize("end", [torch_xla.sync, empty_step])
+def test_the_next_step_raises_an_asynchronous_closures_error_and_runs_no_more(x, end):
+    workers, seen = queue.SimpleQueue(), []
+
+    def fail():
+        workers.put(threading.current_thread())
+        raise KeyError("the closure's")
+
+    xm.add_step_closure(fail, run_async=True)
+    workers.get().join()
+    end()
+    xm.add_step_closure(seen.append, ("dropped",), run_async=True)
+    with pytest.raises(KeyError, match="the closure's"):
+        end()
+    xm.add_step_closure(seen.append, ("run",), run_async=True)
+    torch_xla.sync(wait=True)
+    assert seen == ["run"]
+
+
+def test_a_ready_callback_needs_no_sync(x):
+    ready = queue.SimpleQueue()
+    callback.on_ready_callback(y := x + 1, ready.put)
+    assert ready.get(timeout=60) is y
+    assert callback.on_ready_event(y * 2).wait(60)
+    with pytest.raises(TypeError, match="xla device"):
+        callback.on_ready_event(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        lambda y: torch_xla._XLAC._xla_sync_multi([y], devices=[]),
+        lambda y: torch_xla._XLAC._xla_warm_up_cache([y], []),
+        lambda y: torch_xla._XLAC._xla_step_marker("xla:0", [], wait=True),
+    ],
+)
+def test_the_extension_shows_and_launches_pending_work(x, launch):
+    y = x.tanh()
+    assert "stablehlo.tanh" in torch_xla._XLAC._get_xla_tensors_hlo([y])
+    launch(y)
+    assert tarry.stats()["programs_finished"] == 1
+    assert "tanh" not in torch_xla._XLAC._get_xla_tensors_text([y])
 
 
 def test_compile_wraps_decorates_and_encloses(x):

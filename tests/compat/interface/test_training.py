@@ -11,6 +11,9 @@ import torch_xla
 from torch_xla import amp
 from torch_xla.distributed.fsdp import checkpoint_module, wrap
 from torch_xla.distributed.zero_redundancy_optimizer import ZeroRedundancyOptimizer
+from torch_xla.experimental.assume_pure import PureModule, assume_pure
+from torch_xla.experimental.fori_loop import fori_loop, while_loop
+from torch_xla.experimental.gradient_accumulation import gradient_accumulation
 from torch_xla.experimental.scan import scan
 from torch_xla.experimental.scan_layers import scan_layers
 from torch_xla.utils.checkpoint import checkpoint
@@ -131,6 +134,69 @@ def test_ways_to_apply_layers_with_dropout(apply):
         way(layers, x).sum().backward()
         gradients.append(x.grad)
     assert_close(*gradients)
+
+
+def test_scan_layers_unpacks_a_tuple_for_the_layers_that_take_it():
+    class Unpacked(torch.nn.Module):
+        def forward(self, x, y):
+            return x + y, x
+
+    class Packed(torch.nn.Module):
+        def forward(self, pair):
+            return pair[0] + pair[1], pair[0]
+
+    one = torch.ones((), device="xla")
+    found = scan_layers([Unpacked(), Packed(), Unpacked()], (one, one))
+    assert [each.item() for each in found] == [5, 3]
+
+
+def test_fori_loop_is_one_loop():
+    def body(a, b):
+        calls.append(1)
+        return a + b, a
+
+    calls, one = [], torch.ones((), device="xla")
+    assert [each.item() for each in fori_loop(2, torch.tensor(7), body, one, one)] == [0, 13, 8]
+    assert len(calls) == 1
+    assert [each.item() for each in fori_loop(3, 3, torch.sin, one)] == [0, 1]
+    with pytest.raises(ValueError, match="takes 2 values, and returns 1"):
+        fori_loop(0, 3, torch.add, one, one)
+
+
+def test_while_loop():
+    one = torch.ones((), device="xla")
+    (found,) = while_loop(lambda x, factor: x < 20, torch.mul, [one], [one * 3])
+    assert found.item() == 27
+
+
+def test_gradient_accumulation_gives_the_whole_batchs_gradient():
+    def train_step(x, y, total):
+        output = model(x)
+        return (output - y).square().mean(), total + output.sum()
+
+    model = torch.nn.Linear(3, 2).to("xla")
+    batch = torch.randn(4, 5, 3).to("xla"), torch.randn(4, 5, 2).to("xla")
+    wanted = train_step(*batch, 0)
+    wanted[0].backward()
+    gradient = model.weight.grad.clone()
+    assert_close(gradient_accumulation(train_step, batch, model, batch[0].new_zeros(())), wanted)
+    assert_close(model.weight.grad, 2 * gradient)
+    assert_close(gradient_accumulation(lambda *xy: train_step(*xy, 0)[0], batch, model), wanted[0])
+    with pytest.raises(ValueError, match=r"have \[3, 4\]"):
+        gradient_accumulation(train_step, (batch[0], batch[1][1:]), model)
+
+
+def test_assume_pure():
+    layer, x = torch.nn.Linear(8, 2).to("xla"), torch.ones(8, device="xla")
+    assert_close((assume_pure(layer)(x), PureModule(layer)(x)), (layer(x),) * 2)
+    assert list(PureModule(layer).state_dict()) == ["_module.weight", "_module.bias"]
+    seeded = assume_pure(torch.rand_like, add_rng_seed_argument=True)
+    torch_xla.manual_seed(0)
+    first, other, again = (seeded(x, rng_seed=seed).tolist() for seed in (1, 2, 1))
+    assert first == again != other
+    after = torch.rand_like(x)
+    torch_xla.manual_seed(0)
+    assert_close(after, torch.rand_like(x))
 
 
 def test_wrap_policies():
