@@ -58,14 +58,26 @@ def primitives() -> dict[str, tuple[Callable, tuple[Tensor, ...], float]]:
         "sums": (lambda x: [x.sum(0), x.var(1), x.cumsum(1)], (x,), 1e-5),
         "norms": (with_gradients(lambda x: F.layer_norm(x, [200]).softmax(0)), (x,), 1e-4),
         "embedding": (with_gradients(F.embedding), (ids, x), 1e-5),
-        "pooling": (with_gradients(lambda x: F.avg_pool2d(F.max_pool2d(x, 3, 2), 2)), (images,), 1e-5),
+        "pooling": (
+            with_gradients(lambda x: F.avg_pool2d(F.max_pool2d(x, 3, 2), 2)),
+            (images,),
+            1e-5,
+        ),
         "float32 product": (lambda x: [x @ x.t()], (x,), 1e-6),
         "float64 product": (lambda x: [x @ x.t()], (x.double(),), 1e-14),
         "bfloat16 product": (lambda x: [x @ x.t()], (x.bfloat16(),), 4e-3),
         "float32 convolution": (convolve, (images, weight), 1e-4),
         "bfloat16 convolution": (convolve, (images.bfloat16(), weight.bfloat16() / 8), 2e-2),
-        "causal attention": (with_gradients(functools.partial(attend, is_causal=True)), heads, 2e-2),
-        "masked attention": (with_gradients(functools.partial(attend, scale=0.2)), (*heads, mask), 2e-2),
+        "causal attention": (
+            with_gradients(functools.partial(attend, is_causal=True)),
+            heads,
+            2e-2,
+        ),
+        "masked attention": (
+            with_gradients(functools.partial(attend, scale=0.2)),
+            (*heads, mask),
+            2e-2,
+        ),
     }
 
 
@@ -80,7 +92,9 @@ def check_primitives() -> Iterator[list[str]]:
             for ours, theirs in zip(got, want, strict=True):
                 error = (ours.cpu().double() - theirs.double()).norm() / theirs.double().norm()
                 if not error <= allowed:
-                    problems.append(f"{name}: the error is {error:.2g}, and {allowed:.2g} is allowed")
+                    problems.append(
+                        f"{name}: the error is {error:.2g}, and {allowed:.2g} is allowed"
+                    )
         except RuntimeError as error:
             problems.append(f"{name}: {error}")
     problems += [f"{op} ran on the host" for op in tarry.stats()["aten_calls"]]

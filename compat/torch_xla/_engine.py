@@ -43,6 +43,12 @@ def has_device() -> bool:
     return not _cuda_comes_first()
 
 
+def _follow_variables(module: ModuleType) -> None:
+    _variables.warn_of_ignored()
+    if _variables.is_on("XLA_USE_SPMD") and not module.spmd.is_spmd():
+        module.spmd.use_spmd()
+
+
 @functools.cache
 def start() -> ModuleType:
     if "tarry" not in sys.modules and _cuda_comes_first():
@@ -53,7 +59,7 @@ def start() -> ModuleType:
         )
     module = importlib.import_module("tarry")
     dist.register_rendezvous_handler("xla", _ranks.meet)
-    _variables.warn_of_ignored()
+    _follow_variables(module)
     return module
 
 
@@ -71,7 +77,7 @@ else:
 def reread_environment() -> None:
     """Reads the environment again, because scripts often set variables after their imports."""
     tarry.config.read_environment()
-    _variables.warn_of_ignored()
+    _follow_variables(start())
 
 
 def resolve(device: torch.device | str | None) -> torch.device:

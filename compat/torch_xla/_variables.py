@@ -13,7 +13,6 @@ PRECISION = {
 IGNORED = {
     **PRECISION,
     "XLA_USE_32BIT_LONG": "Use tensors of torch.int32.",
-    "XLA_USE_SPMD": "Use torch_xla.launch with FSDP2 or DTensor.",
     "XLA_USE_EAGER_DEBUG_MODE": "Set TARRY_MODE=eager.",
     "XLA_PERSISTENT_CACHE_READ_ONLY": "Processes can share a cache that they all write to.",
     "XLA_COMPILATION_CACHE_SIZE": "Set TARRY_MAX_CACHED_OPS.",

@@ -9,11 +9,16 @@ from typing import Any
 
 import torch
 
-from torch_xla import _engine, _ranks
+from torch_xla import _engine, _ranks, _variables
 from torch_xla._engine import tarry
-from torch_xla._left_out import SPMD, refused
 
-use_spmd = refused("use_spmd", SPMD)
+
+def use_spmd(auto: bool = False) -> None:
+    """Makes `xla:0` stand for all of this process's devices."""
+    if auto:
+        warnings.warn("Tarry shards only what is marked, and what follows from that.", stacklevel=2)
+    os.environ["XLA_USE_SPMD"] = "1"
+    _engine.reread_environment()
 
 
 def device(index: int | None = None) -> torch.device:
@@ -77,14 +82,22 @@ def local_device_count() -> int:
     return local_process_count() * device_count()
 
 
+def addressable_runtime_device_count() -> int:
+    """Under SPMD too, it counts the real devices."""
+    return tarry.spmd.device_count() if devices() else 0
+
+
+def global_runtime_device_count() -> int:
+    return world_size() * addressable_runtime_device_count()
+
+
 process_index = global_ordinal
 process_count = world_size
-global_runtime_device_count = global_device_count
-addressable_device_count = addressable_runtime_device_count = device_count
+addressable_device_count = device_count
 
 
 def global_runtime_device_attributes() -> list[dict[str, Any]]:
-    return [{"name": f"{device_type()}:{index}"} for index in range(global_device_count())]
+    return [{"name": f"{device_type()}:{index}"} for index in range(global_runtime_device_count())]
 
 
 def runtime_device_attributes(device: torch.device | str) -> dict[str, Any]:
@@ -113,7 +126,7 @@ def is_bf16_supported() -> bool:
 
 
 def is_spmd() -> bool:
-    return False
+    return _engine.has_device() and (_variables.is_on("XLA_USE_SPMD") or tarry.spmd.is_spmd())
 
 
 def using_pjrt() -> bool:

@@ -1,6 +1,6 @@
 """A lazy-tensor device for PyTorch. Importing it makes `"xla"` a device."""
 
-from tarry import _register
+from tarry import _register, spmd
 from tarry._config import config
 from tarry._devices import device, devices, is_available
 from tarry._explain import Report, explain
@@ -26,6 +26,7 @@ __all__ = [
     "quantize",
     "register_plugin",
     "reset_stats",
+    "spmd",
     "stablehlo",
     "stats",
     "step",

@@ -24,6 +24,9 @@ _verdicts: dict[str, tuple[object, Found | Exception]] = {
 }
 
 
+_partitioned = False
+
+
 def _remember(name: str, attempt: Callable[[], Found]) -> None:
     verdict: Found | Exception
     try:
@@ -78,7 +81,29 @@ def start() -> Found:
         _found(name)
         if not native.has_started():
             native.use_cpu() if name == _plugins.OWN else _remember(name, lambda: _connect(name))
+            if _partitioned and native.has_started():
+                native.partition()
         return _found(name)
+
+
+def partition() -> None:
+    """From now on `xla:0` stands for all of the process's devices, and the others are hidden.
+
+    Its programs run on them all. Each has the whole of a tensor, unless that is marked.
+    """
+    global _partitioned
+    with _lock:
+        _partitioned = True
+        if native.has_started():
+            native.partition()
+
+
+def is_partitioned() -> bool:
+    return _partitioned
+
+
+def _visible_count() -> int:
+    return min(hardware().devices, 1) if _partitioned else hardware().devices
 
 
 def configure_rank(local_rank: int, local_ranks: int, ranks: int) -> None:
@@ -107,13 +132,13 @@ def is_available() -> bool:
 
 def devices() -> list[torch.device]:
     """All local devices; none if the hardware is not available."""
-    count = hardware().devices if is_available() else 0
+    count = _visible_count() if is_available() else 0
     return [torch.device(native.device_name, index) for index in range(count)]
 
 
 def device(index: int | None = None) -> torch.device:
     """The device with this index, or the first."""
-    count = hardware().devices
+    count = _visible_count()
     if not 0 <= (index or 0) < count:
         raise IndexError(f"there is no device xla:{index}; there are {count}, counted from 0")
     return torch.device(native.device_name, index or 0)

@@ -12,6 +12,7 @@ import torch
 
 from tarry import _devices
 from tarry._native import native
+from tarry._spmd.marks import BatchSharding, shard_batch
 from tarry._steps import sync
 
 Batch = TypeVar("Batch")
@@ -92,6 +93,7 @@ class DeviceLoader(Generic[Batch]):
 
     It calls `sync()` before every `batches_per_step`-th batch, and when the loop ends.
     With `prefetch=0`, the loop's own thread reads each batch, when it asks for it.
+    `sharding` is a `spmd.ShardingSpec`, or a dict of them for batches that are dicts.
     """
 
     def __init__(
@@ -101,6 +103,7 @@ class DeviceLoader(Generic[Batch]):
         *,
         prefetch: int = 2,
         batches_per_step: int = 1,
+        sharding: BatchSharding = None,
     ) -> None:
         limits = ("prefetch", prefetch, 0), ("batches_per_step", batches_per_step, 1)
         for name, value, least in limits:
@@ -109,6 +112,7 @@ class DeviceLoader(Generic[Batch]):
         self.loader = loader
         self.device = _devices.device() if device is None else torch.device(device)
         self.prefetch, self.batches_per_step = prefetch, batches_per_step
+        self.sharding = sharding
 
     def __len__(self) -> int:
         if not isinstance(self.loader, Sized):
@@ -126,6 +130,7 @@ class DeviceLoader(Generic[Batch]):
                     batch = take()
                     if isinstance(batch, _End):
                         break
+                    shard_batch(batch, self.sharding)
                     yield batch
                     count += 1
             except GeneratorExit:

@@ -173,7 +173,10 @@ def test_common_ops_stay_on_the_device():
 @alone(device="xla_cpu")
 def test_integers_that_do_not_fit_32_bits_are_not_held_in_them():
     def run(device):
-        small, big = torch.arange(5, device=device), torch.tensor([2**32 + 1, -(2**40), 2]).to(device)
+        small, big = (
+            torch.arange(5, device=device),
+            torch.tensor([2**32 + 1, -(2**40), 2]).to(device),
+        )
         flags = (small > 1).long()
         grown = (flags + flags.sum()).int().long() * (flags - 2**31).int().long()
         return [x.cpu() for x in (grown, flags[:, None] == big, flags[:, None] < big, big >> 32)]

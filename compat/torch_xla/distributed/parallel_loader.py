@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from torch_xla import _engine, _steps
+from torch_xla import _engine, _sharding, _steps
 from torch_xla._engine import tarry
-from torch_xla._left_out import SPMD, refused
 
 Device = torch.device | str
 
@@ -64,8 +63,6 @@ class ParallelLoader:
         host_to_device_transfer_threads: int = 1,
         input_sharding: object = None,
     ) -> None:
-        if input_sharding is not None:
-            refused("input_sharding", SPMD)()
         if len(devices) != 1:
             raise ValueError(
                 f"a rank feeds its one device, not {len(devices)}; see torch_xla.launch"
@@ -74,7 +71,11 @@ class ParallelLoader:
         device = _engine.resolve(devices[0])
         self._batches = PerDeviceLoader(
             tarry.DeviceLoader(
-                cpu_loader, device, prefetch=prefetch, batches_per_step=batches_per_execution
+                cpu_loader,
+                device,
+                prefetch=prefetch,
+                batches_per_step=batches_per_execution,
+                sharding=_sharding.for_tarry(input_sharding),
             )
         )
 

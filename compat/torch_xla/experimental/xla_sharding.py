@@ -1,5 +1,3 @@
-"""Left out: sharding annotations, under their old name."""
+"""The name that `distributed.spmd` had before."""
 
-from torch_xla._left_out import SPMD, refuse_all
-
-__getattr__ = refuse_all(SPMD)
+from torch_xla.distributed.spmd import *  # noqa: F403

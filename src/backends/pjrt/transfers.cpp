@@ -12,7 +12,9 @@ int64_t bytes_of_shard(const Layout& layout) {
   return count_of(layout.shard_dims()) * ir::size_of(layout.dtype);
 }
 
-bool is_split(const Layout& layout) { return layout.shard_dims() != layout.dims; }
+bool is_split(const Layout& layout) {
+  return count_of(tiles_of(layout.sharding, std::ssize(layout.dims))) > 1;
+}
 
 // Calls `copy` for each run of bytes that a shard has of the whole array, with its place in both.
 void for_each_run(const Layout& layout, const Dims& tile, const auto& copy) {

@@ -5,6 +5,7 @@
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/autograd/graph_task.h>
+#include <torch/version.h>
 
 #include <chrono>
 
@@ -76,7 +77,9 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   bool queryStream(const c10::Stream&) const override {
     return runtime::is_finished(Event().launched());
   }
+#if TORCH_VERSION_MINOR > 11
   bool isStreamCapturing(const c10::Stream&) const override { return runtime::Capture::diverts(); }
+#endif
   void synchronizeStream(const c10::Stream&) const override { synchronizeDevice(0); }
   void synchronizeDevice(c10::DeviceIndex) const override {
     with_torch_errors([] { runtime::sync(true); });

@@ -120,12 +120,20 @@ std::optional<DispatchKey> other_key(const c10::OperatorHandle& op) {
   return std::nullopt;
 }
 
+// PyTorch 2.11 does not say, so there every kernel is taken to be.
+template <typename Handle>
+bool is_written_in_cpp(const Handle& op, DispatchKey key) {
+  if constexpr (requires { op.lookup(c10::DispatchKeySet()); })
+    return op.lookup(c10::DispatchKeySet(key)).isValidUnboxed();
+  return true;
+}
+
 // For the ops of other libraries, which may be registered at any time.
 void fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   const std::optional<DispatchKey> key = other_key(op);
   if (!key) {
     op.redispatchBoxed(keys.remove(kAutocastKey), stack);
-  } else if (op.lookup(c10::DispatchKeySet(*key)).isValidUnboxed()) {
+  } else if (is_written_in_cpp(op, *key)) {
     // A C++ kernel would cast only its own device's tensors, and its policy cannot be queried.
     call_with(Policy::Float, op, stack);
   } else {

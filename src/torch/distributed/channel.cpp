@@ -1,5 +1,7 @@
 #include "torch/distributed/channel.h"
 
+#include <torch/version.h>
+
 #include <map>
 #include <thread>
 
@@ -224,7 +226,9 @@ class RecordedWork : public c10d::Work {
   }
 
   uint64_t getSequencenumber() const override { return number_; }
+#if TORCH_VERSION_MINOR > 11
   std::chrono::milliseconds getTimeout() const override { return timeout_; }
+#endif
 
   Tensors result() override { return outputs_; }
 

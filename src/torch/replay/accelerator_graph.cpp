@@ -1,5 +1,9 @@
 #include "torch/replay/accelerator_graph.h"
 
+// PyTorch 2.11 has no `torch.accelerator.Graph`.
+#if !__has_include(<ATen/core/GraphImplInterface.h>)
+void tarry::aten::register_accelerator_graph() {}
+#else
 #include <ATen/core/GraphImplInterface.h>
 
 #include <fstream>
@@ -78,3 +82,4 @@ void register_accelerator_graph() {
 }
 
 }  // namespace tarry::aten
+#endif

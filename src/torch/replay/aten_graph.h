@@ -3,6 +3,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <span>
+
 namespace tarry::aten {
 
 // Values live in numbered registers. The first hold the input tensors, and the next the numbers,

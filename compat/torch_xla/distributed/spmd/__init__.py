@@ -1,11 +1,55 @@
-"""Left out: sharding annotations. Transformers imports this module in every program."""
+"""Sharding annotations. Transformers imports this module in every program."""
 
-from torch_xla._left_out import SPMD, refuse_all
+from torch_xla._left_out import refused
+from torch_xla._sharding import ShardingType
 from torch_xla.distributed.spmd import debugging, xla_sharding
+from torch_xla.distributed.spmd._mesh import (
+    HybridMesh,
+    Mesh,
+    get_1d_mesh,
+    get_global_mesh,
+    set_global_mesh,
+)
+from torch_xla.distributed.spmd.xla_sharded_tensor import XLAShard, XLAShardedTensor
+from torch_xla.distributed.spmd.xla_sharding import (
+    ShardingSpec,
+    annotate_custom_sharding,
+    apply_backward_optimization_barrier,
+    apply_xla_patch_to_nn_linear,
+    clear_sharding,
+    disable_manual_sharding,
+    enable_manual_sharding,
+    mark_sharding,
+    mark_sharding_with_gradients,
+    wrap_if_sharded,
+)
 
-__all__ = ["debugging", "get_global_mesh", "xla_sharding"]
-__getattr__ = refuse_all(SPMD)
+__all__ = [
+    "HybridMesh",
+    "Mesh",
+    "ShardingSpec",
+    "ShardingType",
+    "XLAShard",
+    "XLAShardedTensor",
+    "annotate_custom_sharding",
+    "apply_backward_optimization_barrier",
+    "apply_xla_patch_to_nn_linear",
+    "clear_sharding",
+    "debugging",
+    "disable_manual_sharding",
+    "enable_manual_sharding",
+    "get_1d_mesh",
+    "get_global_mesh",
+    "mark_sharding",
+    "mark_sharding_with_gradients",
+    "set_global_mesh",
+    "wrap_if_sharded",
+    "xla_sharding",
+]
 
-
-def get_global_mesh() -> None:
-    """Always None. Code that supports both sharded and unsharded runs calls this."""
+_BY_MARKS = "Use mark_sharding."
+auto_policy = refused("auto_policy", _BY_MARKS)
+shard_as = refused("shard_as", _BY_MARKS)
+xla_distribute_module = refused("xla_distribute_module", _BY_MARKS)
+xla_distribute_tensor = refused("xla_distribute_tensor", _BY_MARKS)
+XLAPatchedLinear = refused("XLAPatchedLinear", "Use torch.nn.functional.linear.")

@@ -7,14 +7,14 @@ namespace {
 
 std::string axis_name(size_t axis) { return "\"a" + std::to_string(axis) + "\""; }
 
-std::string for_shardy(const Sharding& sharding, size_t mesh) {
+std::string for_shardy(const Sharding& sharding, const std::string& mesh) {
   std::string splits;
   for (const Dims& axes : sharding.axes) {
     std::string names;
     for (int64_t axis : axes) append(names, axis_name(axis));
     append(splits, "{" + names + "}");
   }
-  return "#sdy.sharding<@mesh" + std::to_string(mesh) + ", [" + splits + "]>";
+  return "#sdy.sharding<@" + mesh + ", [" + splits + "]>";
 }
 
 // GSPMD lists the devices tile by tile.
@@ -34,12 +34,18 @@ std::string for_gspmd(const Sharding& sharding) {
 std::string Annotator::spell(const Sharding& sharding) {
   const size_t mesh = std::ranges::find(meshes_, sharding.mesh) - meshes_.begin();
   if (mesh == meshes_.size()) meshes_.push_back(sharding.mesh);
-  return target_.has_shardy ? for_shardy(sharding, mesh) : for_gspmd(sharding);
+  return target_.has_shardy ? for_shardy(sharding, "mesh" + std::to_string(mesh))
+                            : for_gspmd(sharding);
 }
 
 std::string Annotator::attribute(const Sharding& sharding) {
   if (!sharding) return "";
   return (target_.has_shardy ? "sdy.sharding = " : "mhlo.sharding = ") + spell(sharding);
+}
+
+std::string Annotator::replicated(int64_t rank) {
+  if (target_.partitions == 1 || !target_.has_shardy) return "";
+  return "sdy.sharding = " + for_shardy({{}, std::vector<Dims>(rank)}, "whole");
 }
 
 Tensor Annotator::constrain(const Tensor& x, const Sharding& sharding) {
@@ -53,8 +59,9 @@ Tensor Annotator::constrain(const Tensor& x, const Sharding& sharding) {
 }
 
 std::string Annotator::declarations() const {
-  std::string text;
-  for (size_t i = 0; target_.has_shardy && i < meshes_.size(); ++i) {
+  if (target_.partitions == 1 || !target_.has_shardy) return "";
+  std::string text = "  sdy.mesh @whole = <[]>\n";
+  for (size_t i = 0; i < meshes_.size(); ++i) {
     const auto& [shape, devices] = meshes_[i];
     std::string axes;
     for (size_t axis = 0; axis < shape.size(); ++axis)

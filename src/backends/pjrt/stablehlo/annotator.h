@@ -12,6 +12,8 @@ class Annotator {
 
   // For an argument or a result. It is empty if the sharding is.
   std::string attribute(const Sharding& sharding);
+  // Keeps the partitioner from splitting an argument or a result.
+  std::string replicated(int64_t rank);
   Tensor constrain(const Tensor& x, const Sharding& sharding);
   // The meshes that it has met, and the ops that declare them in the module.
   const std::vector<ir::Mesh>& meshes() const { return meshes_; }

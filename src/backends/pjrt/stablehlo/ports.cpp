@@ -17,7 +17,9 @@ Tensor Ports::input(ir::NodeId cell, DType dtype, const Dims& dims) {
   arguments_[cell] = static_cast<int>(interface_.inputs.size());
   interface_.inputs.push_back({cell, layout});
   const Tensor padded =
-      writer.argument(layout->dtype, layout->padded_dims(), annotator.attribute(layout->sharding));
+      writer.argument(layout->dtype, layout->padded_dims(),
+                      layout->sharding ? annotator.attribute(layout->sharding)
+                                       : annotator.replicated(std::ssize(layout->dims)));
   return slice(padded, Dims(padded.rank()), layout->dims, Dims(padded.rank(), 1));
 }
 
@@ -52,9 +54,10 @@ void Ports::report(ir::NodeId check, const Tensor& offender) {
 }
 
 Module Ports::finish() && {
-  if (!offenders_.empty()) results_.push_back({concatenate(offenders_, 0)});
-  return {writer.finish(annotator.declarations(), results_), std::move(interface_),
-          annotator.meshes()};
+  if (!offenders_.empty())
+    results_.push_back({concatenate(offenders_, 0), annotator.replicated(1)});
+  return {writer.finish(annotator.declarations(), results_, annotator.replicated(1)),
+          std::move(interface_), annotator.meshes()};
 }
 
 }  // namespace tarry::pjrt

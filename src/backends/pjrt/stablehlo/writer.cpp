@@ -166,7 +166,8 @@ bool Writer::reads(const Tensor& value, const Tensor& array) const {
   return needed[array.id];
 }
 
-std::string Writer::finish(const std::string& declarations, const std::vector<Result>& results) {
+std::string Writer::finish(const std::string& declarations, const std::vector<Result>& results,
+                           const std::string& attributes_of_scalars) {
   std::vector<Tensor> values;
   std::string returned;
   for (const auto& [value, attributes] : results) {
@@ -192,7 +193,7 @@ std::string Writer::finish(const std::string& declarations, const std::vector<Re
                   "\n";
       ++taken;
     }
-    if (taken > 0) append(parameters, name + ": " + type);
+    if (taken > 0) append(parameters, name + ": " + type + braced(attributes_of_scalars));
   }
   return "module @tarry {\n" + declarations + "  func.func @main(" + parameters + ") -> (" +
          returned + ") {\n" + prologue + body_ + "    \"func.return\"(" + names + ") : (" + types +

@@ -62,7 +62,8 @@ class Writer {
   std::string region(const Tensors& types, const std::function<Tensors(const Tensors&)>& body);
   // Whether `value` is computed from `array`, in whatever shape.
   bool reads(const Tensor& value, const Tensor& array) const;
-  std::string finish(const std::string& declarations, const std::vector<Result>& results);
+  std::string finish(const std::string& declarations, const std::vector<Result>& results,
+                     const std::string& attributes_of_scalars = "");
 
  private:
   Tensor declare(DType dtype, Dims dims);

@@ -1,5 +1,0 @@
-"""Left out: checkpoints of annotated tensors."""
-
-from torch_xla._left_out import SPMD, refuse_all
-
-__getattr__ = refuse_all(SPMD)
