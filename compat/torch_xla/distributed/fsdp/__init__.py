@@ -1,18 +1,18 @@
-"""Left out: XlaFullyShardedDataParallel. Only its activation checkpointing helper is provided."""
+"""Fully sharded data parallelism: each rank keeps and updates one part of every parameter."""
 
-import functools
-
-import torch
-
-from torch_xla._left_out import FSDP, refuse_all
 from torch_xla.distributed.fsdp import utils, wrap
-from torch_xla.utils.checkpoint import checkpoint
+from torch_xla.distributed.fsdp.state_dict_utils import (
+    consolidate_sharded_model_checkpoints,
+    consolidate_sharded_state_dicts,
+)
+from torch_xla.distributed.fsdp.utils import checkpoint_module
+from torch_xla.distributed.fsdp.xla_fully_sharded_data_parallel import XlaFullyShardedDataParallel
 
-__all__ = ["checkpoint_module", "utils", "wrap"]
-__getattr__ = refuse_all(FSDP)
-
-
-def checkpoint_module(module: torch.nn.Module) -> torch.nn.Module:
-    """Makes the module compute its forward pass again for the backward pass."""
-    module.forward = functools.partial(checkpoint, module.forward, use_reentrant=False)
-    return module
+__all__ = [
+    "XlaFullyShardedDataParallel",
+    "checkpoint_module",
+    "consolidate_sharded_model_checkpoints",
+    "consolidate_sharded_state_dicts",
+    "utils",
+    "wrap",
+]
