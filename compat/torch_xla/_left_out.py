@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-SPMD = "Start ranks with torch_xla.launch, and shard with torch.distributed.tensor or FSDP2."
-FSDP = "Use torch.distributed.fsdp.fully_shard, or ZeroRedundancyOptimizer."
 KERNELS = "Write it with PyTorch's ops, which Tarry fuses, or with torch.library.custom_op."
 LOOPS = "Write a Python loop, or use torch_xla.experimental.scan."
 RANKS = "Start ranks with torch_xla.launch or torchrun."

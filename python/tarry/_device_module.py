@@ -112,7 +112,9 @@ def get_device_properties(device: Device = None) -> _DeviceProperties:
     index = torch.device(device).index if isinstance(device, str | torch.device) else device
     if not 0 <= (index or 0) < hardware().devices:
         raise ValueError(f"there is no device xla:{index}; there are {hardware().devices}")
-    return _DeviceProperties(get_device_name(), mem_get_info(index or 0)[1], torch.get_num_threads())
+    return _DeviceProperties(
+        get_device_name(), mem_get_info(index or 0)[1], torch.get_num_threads()
+    )
 
 
 def _host_memory() -> int:

@@ -5,6 +5,7 @@ The variables here are those by which PyTorch's launchers talk to their ranks.
 
 import os
 import socket
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,8 +55,10 @@ def _run_rank(fn: Callable[..., object], args: Sequence[Any], init_process_group
     fn(_number("RANK"), *args)
     # Finish here: a forked rank runs no exit handlers, and their errors would not fail the job.
     native.sync(True)
-    for error in _callbacks.finish():
-        raise error
+    if errors := _callbacks.finish():
+        for error in errors[1:]:
+            traceback.print_exception(error)
+        raise errors[0]
     native.drain_collectives()
     if owns_group and dist.is_initialized():
         dist.destroy_process_group()

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torch_xla import _engine
+from torch_xla import _engine, _trainer
 from torch_xla._engine import tarry
 from torch_xla.distributed import spmd
 from torch_xla.distributed.fsdp import wrap
@@ -62,6 +62,8 @@ class SpmdFullyShardedDataParallel(nn.Module):
         tarry.spmd.shard_parameters(module, mesh._own)
         self.register_state_dict_post_hook(_hide_wrapper)
         self.register_load_state_dict_pre_hook(_show_wrapper)
+        if (trainer := _trainer.constructing_trainer()) is not None:
+            _trainer.adopt(trainer, self)
 
     @property
     def module(self) -> nn.Module:

@@ -16,7 +16,8 @@ from tarry._patches.tools import NAME, Function, replaces
 
 def apply() -> None:
     _patch_transformer_encoder()
-    _patch_chunked_loss()
+    if hasattr(torch.nn, "LinearCrossEntropyOptions"):  # PyTorch 2.11 lacks it
+        _patch_chunked_loss()
     after_import("torch.export.decomp_utils", _patch_exported_cells)
     after_import("kernels._internals.layer.kernelize", _patch_hub_kernels)
 

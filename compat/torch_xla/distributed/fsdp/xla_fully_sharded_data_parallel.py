@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from torch_xla import _engine, _ranks, _steps
+from torch_xla import _engine, _ranks, _steps, _trainer
 from torch_xla._ranks import Groups
 from torch_xla.core import _collectives
-from torch_xla.distributed.fsdp import _full_parameters, _meta, _shards, _trainer, wrap
+from torch_xla.distributed.fsdp import _full_parameters, _meta, _shards, wrap
 from torch_xla.distributed.fsdp.state_dict_utils import _join, _original_name
 
 _DTYPES = torch.float32, torch.float16, torch.bfloat16
@@ -136,7 +136,7 @@ class XlaFullyShardedDataParallel(_Wrapper):
         if execute_sharding_on_init:
             _steps.cut()
         if (trainer := _trainer.constructing_trainer()) is not None:
-            _trainer.adopt(trainer, self)
+            _trainer.adopt_shards(trainer, self)
 
     @property
     def module(self) -> nn.Module:

@@ -21,7 +21,13 @@ def constructing_trainer() -> Any:
     return None
 
 
-def adopt(trainer: Any, model: Any) -> None:
+def adopt(trainer: Any, model: nn.Module) -> None:
+    """It then prepares the wrapper as it would any model, and makes the optimizer."""
+    trainer.model = model
+
+
+def adopt_shards(trainer: Any, model: Any) -> None:
+    """The same, for a model of which this rank has only its own shards."""
     accelerator = trainer.accelerator
     gradient_state = accelerator.gradient_state
 
@@ -34,7 +40,6 @@ def adopt(trainer: Any, model: Any) -> None:
         norm: Tensor = model.clip_grad_norm_(max_norm, norm_type)
         return norm
 
-    # It then prepares the wrapper as it would any model, and makes the optimizer.
-    trainer.model = model
+    adopt(trainer, model)
     accelerator.clip_grad_norm_ = clip
     model.register_forward_hook(skip_averaging)
