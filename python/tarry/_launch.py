@@ -124,16 +124,13 @@ def launch(
 
     ranks = nprocs or default_nprocs()
     # Given only a host's name, the store would listen on every interface.
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
     host, port = listener.getsockname()
-    store = dist.TCPStore(
-        host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
-    )
     variables = {
         "WORLD_SIZE": str(ranks),
         "LOCAL_WORLD_SIZE": str(ranks),
         "MASTER_ADDR": host,
-        "MASTER_PORT": str(store.port),
+        "MASTER_PORT": str(port),
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "GLOO_SOCKET_IFNAME": "lo",
     }
@@ -142,6 +139,11 @@ def launch(
         _start_rank, job, ranks, join=False, start_method=start_method
     )
     try:
+        # The store starts last, as a rank forked while its thread looks up a peer's name would
+        # inherit the resolver's lock, held. Until then the ranks wait in the listener's queue.
+        _server = dist.TCPStore(
+            host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
         while not context.join(grace_period=_GRACE_SECONDS):
             pass
     finally:
