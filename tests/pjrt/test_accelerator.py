@@ -171,6 +171,19 @@ def test_common_ops_stay_on_the_device():
 
 
 @alone(device="xla_cpu")
+def test_the_cpu_plugin_differentiates_products_in_bfloat16():
+    inputs = [whole(*shape).bfloat16() for shape in [(4, 3, 8), (40, 8), (4, 8, 1, 1)]]
+
+    def run(device):
+        x, weight, filters = leaves = [x.to(device).requires_grad_() for x in inputs]
+        results = F.linear(x, weight), x @ x.mT, F.conv2d(x.mT[..., None], filters)
+        gradients = [torch.autograd.grad(y.sum(), leaves, materialize_grads=True) for y in results]
+        return [y.cpu() for y in (*results, *sum(gradients, ()))]
+
+    torch.testing.assert_close(run("xla"), run("cpu"))
+
+
+@alone(device="xla_cpu")
 def test_integers_that_do_not_fit_32_bits_are_not_held_in_them():
     def run(device):
         small, big = (

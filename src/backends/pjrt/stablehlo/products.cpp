@@ -23,6 +23,8 @@ std::string precision_config(DType dtype, ir::Precision precision) {
 // A product that is only ever rounded to its operands' dtype is never stored in float32.
 Tensors matmul(const LibraryCall& call) {
   Tensor a = call.inputs[0], b = call.inputs[1];
+  // The CPU plugin cannot run every product of half types that has a float32 result.
+  if (!call.target.is_accelerator) a = widen(a), b = widen(b);
   if (a.dims[0] == 1)
     a = reshape(a, {a.dims[1], a.dims[2]}), b = reshape(b, {b.dims[1], b.dims[2]});
   if (!call.target.is_accelerator && a.rank() == 2 && 2 * a.dims[0] <= b.dims[1] &&
@@ -100,7 +102,8 @@ Tensors convolution(const LibraryCall& call) {
     for (size_t i = 0; i < ones.size(); ++i)
       after[i] = dilation[i] * (dims[2 + i] - 1) + dilated(i) - image.dims[1 + i] - before[i];
   }
-  if (image.dtype != kernel.dtype) image = widen(image), kernel = widen(kernel);
+  if (image.dtype != kernel.dtype || !call.target.is_accelerator)
+    image = widen(image), kernel = widen(kernel);
   // cuDNN uses tensor cores only if the result has the operands' dtype. Eager on a GPU also rounds
   // to that before it adds a bias.
   const DType dtype = call.target.is_accelerator ? image.dtype : call.node.dtype;
