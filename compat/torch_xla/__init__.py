@@ -7,6 +7,7 @@ from torch_xla._launch import launch
 from torch_xla._left_out import COMPILER_FLAGS, refused
 from torch_xla._steps import compile, step, sync
 from torch_xla._submodules import on_demand
+from torch_xla.core import xla_model as xm  # noqa: F401  scripts reach it as `torch_xla.xm`
 from torch_xla.runtime import device, device_count, devices, real_devices
 from torch_xla.stablehlo import save_as_stablehlo, save_torch_model_as_stablehlo
 

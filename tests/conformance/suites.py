@@ -222,6 +222,10 @@ def lowered(overload, dtype):
     if overload.name().startswith("tarry::rnn_layer"):
         yield from _recurrent_layers(dtype) if dtype == torch.float32 else ()
         return
+    if overload.name() == "tarry::shard_":
+        whole = torch.ones(2, 3, dtype=dtype), [1], [0], [[], []]
+        yield partial(_trial, overload.name(), overload, (whole, {}))
+        return
     if "attention_overrideable" in overload.name() and dtype == torch.float32:
         yield from _unfused_attention(dtype)
     guessed = list(overloads.samples(overload, dtype))

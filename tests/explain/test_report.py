@@ -91,7 +91,12 @@ def test_aten_calls_are_counted_whether_they_wait_or_not():
     [
         (lambda: ones(2).to(torch.complex64).exp(), "argument 'self' has"),
         (lambda: torch.conv1d(*ones(2, 1, 1, 2).long()), "i64"),
-        (lambda: ones(4).multinomial(2, replacement=True), "argument 'replacement' is True"),
+        (
+            lambda: torch.ops.aten.embedding_dense_backward(
+                ones(2, 2), ones(2).long(), 3, -1, True
+            ),
+            "argument 'scale_grad_by_freq' is true",
+        ),
         (lambda: torch.conv1d(*ones(2, 1, 1, 200_000).long()), "i64"),  # it runs at once
     ],
 )

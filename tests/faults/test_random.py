@@ -149,6 +149,16 @@ def test_multinomial_follows_its_weights(count):
     assert tarry.stats()["aten_calls"] == {}
 
 
+def test_multinomial_with_replacement_follows_each_rows_weights():
+    torch.manual_seed(0)
+    tarry.reset_stats()
+    weights = torch.tensor([[1.0, 0, 6, 3], [0, 10, 10, 0]])
+    drawn = weights.to(DEVICE).multinomial(20_000, replacement=True).cpu()
+    shares = torch.stack([row.bincount(minlength=4) / len(row) for row in drawn])
+    torch.testing.assert_close(shares, weights / weights.sum(1, True), rtol=0.08, atol=0)
+    assert tarry.stats()["aten_calls"] == {}
+
+
 @pytest.mark.parametrize("bad", [-1.0, 0.0, torch.nan, torch.inf])
 def test_multinomial_refuses_what_eager_refuses(bad):
     weights = torch.tensor([[1, 2], [0, bad]])

@@ -40,6 +40,15 @@ def flash_attention(
     return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=sm_scale)
 
 
+def repeat_with_fixed_output_size(
+    input: Tensor, repeats: Tensor, total_repeat_length: int
+) -> Tensor:
+    """`repeat_interleave`, cut to that length or filled with the input's last element."""
+    places = torch.arange(total_repeat_length, device=input.device)
+    sources = torch.searchsorted(repeats.cumsum(0), places, right=True)
+    return input[sources.clamp(max=len(input) - 1)]
+
+
 _library = torch.library.Library("xla", "FRAGMENT")
 # "casual" is how PyTorch/XLA's schema spells it.
 _library.define("flash_attention(Tensor q, Tensor k, Tensor v, bool casual=False) -> Tensor")

@@ -60,8 +60,8 @@ class SpmdFullyShardedDataParallel(nn.Module):
         self._orig_module = module.to(_engine.resolve(None))
         self._mesh, self._shard_output = mesh, shard_output
         tarry.spmd.shard_parameters(module, mesh._own)
-        self.register_state_dict_post_hook(_hide_wrapper)
-        self.register_load_state_dict_pre_hook(_show_wrapper)
+        self.register_state_dict_post_hook(_hide_wrapper)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_show_wrapper)  # type: ignore[no-untyped-call]
         if (trainer := _trainer.constructing_trainer()) is not None:
             _trainer.adopt(trainer, self)
 
@@ -78,7 +78,7 @@ class SpmdFullyShardedDataParallel(nn.Module):
         first = output[0] if isinstance(output, tuple) and output else output
         if not isinstance(first, Tensor):
             raise RuntimeError(
-                f"FSDPv2 cannot shard an output of type {type(output).__name__!r}: pass shard_output"
+                f"FSDPv2 cannot shard output of type {type(output).__name__!r}: pass shard_output"
             )
         spmd.mark_sharding(first, mesh, (self._batch_axes, *[None] * first.dim())[: first.dim()])
 

@@ -5,6 +5,7 @@ scale for each output, or (blocks, block_size, outputs) with scales of (blocks, 
 """
 
 import torch
+import torch.ao.quantization.fx._decomposed  # scripts make weights with the ops that it registers
 from torch import Tensor
 
 from torch_xla import _engine

@@ -34,7 +34,8 @@ class Mesh:
         names = self.axis_names
         if names is not None and not len(names) == len(set(names)) == len(self.mesh_shape):
             raise ValueError(
-                f"a mesh of shape {self.mesh_shape} needs a different name for each axis, not {names}"
+                f"a mesh of shape {self.mesh_shape} needs a different name for each axis, "
+                f"not {names}"
             )
 
     def __repr__(self) -> str:
@@ -58,5 +59,7 @@ class Mesh:
             return (self.axis_names or ()).index(axis)
         if isinstance(axis, int) and 0 <= axis < len(self.mesh_shape):
             return axis
-        known = self.axis_names or tuple(range(len(self.mesh_shape)))
-        raise ValueError(f"the mesh has no axis {axis!r}; its axes are {known}")
+        numbers = tuple(range(len(self.mesh_shape)))
+        raise ValueError(
+            f"the mesh has no axis {axis!r}; its axes are {self.axis_names or numbers}"
+        )

@@ -42,7 +42,7 @@ class Sharding:
 
     def slices(self, tile: tuple[int, ...]) -> tuple[slice, ...]:
         return tuple(
-            slice(min(i * length, size), min((i + 1) * length, size))
+            slice(min(i * length, size), min((i + 1) * length, size), 1)
             for i, length, size in zip(tile, self.shard_shape, self.shape, strict=True)
         )
 

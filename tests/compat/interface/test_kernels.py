@@ -105,3 +105,9 @@ def test_the_precision_reaches_the_program():
     finally:
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = True
+
+
+@pytest.mark.parametrize(("length", "want"), [(3, [6, 6, 8]), (7, [6, 6, 8, 8, 8, 9, 9])])
+def test_a_repeat_is_cut_or_filled_to_its_length(length, want):
+    values, repeats = torch.tensor([[5, 6, 7, 8, 9], [0, 2, 0, 3, 0]], device="xla")
+    assert custom_kernel.repeat_with_fixed_output_size(values, repeats, length).tolist() == want

@@ -39,6 +39,7 @@ def observe(variables, cuda=False, tarry_first=False):
     socket.socket.connect = socket.getaddrinfo = None  # any use of the network fails
     if tarry_first:
         importlib.import_module("tarry")
+    dist._is_spmd_types_available()  # PyTorch keeps the answer in a global when it is first asked
     before, environment = contents(), dict(os.environ)
     threads = len(os.listdir("/proc/self/task"))
 

@@ -22,6 +22,7 @@ from torch_xla.distributed.spmd.xla_sharding import (
     mark_sharding,
     mark_sharding_with_gradients,
     wrap_if_sharded,
+    xla_patched_nn_linear_forward,
 )
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "mark_sharding_with_gradients",
     "set_global_mesh",
     "wrap_if_sharded",
+    "xla_patched_nn_linear_forward",
     "xla_sharding",
 ]
 

@@ -104,8 +104,8 @@ class XLAShardedTensor(Tensor):
             data = given.get(shard.shard_device)
             if data is None or data.shape != shard.data.shape or len(shards) != len(own):
                 raise RuntimeError(
-                    f"each of {len(own)} devices needs one shard of shape {list(shard.data.shape)}, "
-                    f"and {shard.shard_device} does not have that"
+                    f"each of {len(own)} devices needs one shard of shape "
+                    f"{list(shard.data.shape)}, and {shard.shard_device} does not have that"
                 )
             shard.data = data
             whole[_index(shard)] = shard.unpadded_data

@@ -89,6 +89,11 @@ class ShardingSpec:
         _mark(t, self.mesh, self.partition_spec)
 
 
+def xla_patched_nn_linear_forward(m: nn.Linear, input: Tensor) -> Tensor:
+    """The plain forward pass: Tarry needs no patch to keep a linear layer's shardings."""
+    return nn.functional.linear(input, m.weight, m.bias)
+
+
 def apply_xla_patch_to_nn_linear(module: nn.Module, patched_function: object = None) -> nn.Module:
     return module
 

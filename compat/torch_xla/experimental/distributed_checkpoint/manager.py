@@ -17,7 +17,7 @@ from torch_xla.experimental.distributed_checkpoint.planners import SPMDLoadPlann
 
 
 class CheckpointManager:
-    """With `chkpt_on_preemption`, SIGTERM makes the next step save, and does not end the process."""
+    """With `chkpt_on_preemption`, SIGTERM makes the next step save, and the process goes on."""
 
     def __init__(
         self,

@@ -79,7 +79,8 @@ class SPMDLoadPlanner(DefaultLoadPlanner):
     def resolve_tensor(self, read_item: ReadItem) -> Tensor:
         name = read_item.dest_index.fqn
         if (tensor := _on_device(self.state_dict[name])) is None:
-            return super().resolve_tensor(read_item)
+            plain: Tensor = super().resolve_tensor(read_item)
+            return plain
         if name not in self._staged:
             self._staged[name] = torch.empty_like(tensor, device="cpu")
         return _part(self._staged[name], read_item.dest_offsets, read_item.lengths)
