@@ -12,6 +12,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <mutex>
 #include <set>
@@ -122,13 +123,13 @@ const PJRT_Api* load(const std::string& path) {
   return reinterpret_cast<const PJRT_Api* (*)()>(dlsym(library, "GetPjrtApi"))();
 }
 
-PJRT_NamedValue text_value(std::string_view name, std::string_view text) {
+PJRT_NamedValue text_value(std::string_view name, const char* text) {
   return {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
           .name = name.data(),
           .name_size = name.size(),
           .type = PJRT_NamedValue_kString,
-          .string_value = text.data(),
-          .value_size = text.size()};
+          .string_value = text,
+          .value_size = std::strlen(text)};
 }
 
 PJRT_Error* error_saying(const std::string& message) {
@@ -140,7 +141,8 @@ PJRT_Error* compile_for_h100(const PJRT_Client_Compile_Args& given) {
   setenv("XLA_FLAGS", variable("FAKE_CUDA_FLAGS").c_str(), 1);
   static const PJRT_Api* const cuda = load(variable("FAKE_CUDA"));
   const std::string target = variable("FAKE_TARGET");
-  const std::array options = {text_value("topology", "1x1x1"), text_value("target_config", target)};
+  const std::array options = {text_value("topology", "1x1x1"),
+                              text_value("target_config", target.c_str())};
   PJRT_Plugin_Initialize_Args start{.struct_size = PJRT_Plugin_Initialize_Args_STRUCT_SIZE};
   PJRT_TopologyDescription_Create_Args card{
       .struct_size = PJRT_TopologyDescription_Create_Args_STRUCT_SIZE,

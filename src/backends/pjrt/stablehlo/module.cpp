@@ -297,7 +297,7 @@ class Translator {
 
   Tensor in_32_bits(const Node& reader, const Value& edge, const Dims& order) {
     if (kind_of(reader.op) != ir::OpKind::Comparison) return halves(edge, order).low;
-    const Tensor x = compact(edge, order);
+    Tensor x = compact(edge, order);
     if (x.dtype == DType::I32) return x;
     return convert(pointwise("clamp", {x.like(INT32_MIN), x, x.like(INT32_MAX)}), DType::I32);
   }
