@@ -70,7 +70,7 @@ def test_one_program_serves_all_lengths():
 def test_it_can_be_shown_as_stablehlo():
     x = torch.ones(3).to("xla")
     assert '"stablehlo.sort"' in tarry.stablehlo(x.sort(stable=True).values)
-    assert '"tarry.unstable_sort"' in tarry.stablehlo(x.sort().values)
+    assert '"stablehlo.sort"' in tarry.stablehlo(x.sort().values)
 
 
 @pytest.mark.filterwarnings("ignore:tarry. the step that ends at")
