@@ -17,13 +17,11 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
-# For each name: the plugin that was probed, and the devices that it found or its error.
 _ABSENT = RuntimeError("this build has no back end of its own; set TARRY_DEVICE to a plugin")
+# For each name: the plugin that was probed, and the devices that it found or its error.
 _verdicts: dict[str, tuple[object, Found | Exception]] = {
     _plugins.OWN: (None, Found(1, "Tarry CPU") if native.has_cpu else _ABSENT)
 }
-
-
 _partitioned = False
 
 

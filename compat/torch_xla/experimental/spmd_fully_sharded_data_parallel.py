@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from torch_xla import _engine, _trainer
 from torch_xla._engine import tarry
+from torch_xla._wrapper import Wrapper
 from torch_xla.distributed import spmd
 from torch_xla.distributed.fsdp import wrap
 
@@ -23,8 +24,10 @@ def _show_wrapper(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any
         state[prefix + _INNER + key.removeprefix(prefix).removeprefix(_INNER)] = state.pop(key)
 
 
-class SpmdFullyShardedDataParallel(nn.Module):
+class SpmdFullyShardedDataParallel(Wrapper):
     """Its state dict has the plain model's keys. It also loads those that name the wrappers."""
+
+    _child = "_orig_module"
 
     def __init__(
         self,
@@ -65,10 +68,6 @@ class SpmdFullyShardedDataParallel(nn.Module):
         if (trainer := _trainer.constructing_trainer()) is not None:
             _trainer.adopt(trainer, self)
 
-    @property
-    def module(self) -> nn.Module:
-        return self._orig_module
-
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         output = self._orig_module(*args, **kwargs)
         (self._shard_output or self._shard_batch)(output, self._mesh)
@@ -81,12 +80,3 @@ class SpmdFullyShardedDataParallel(nn.Module):
                 f"FSDPv2 cannot shard output of type {type(output).__name__!r}: pass shard_output"
             )
         spmd.mark_sharding(first, mesh, (self._batch_axes, *[None] * first.dim())[: first.dim()])
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            return getattr(super().__getattr__("_orig_module"), name)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._orig_module[key]  # type: ignore[index]

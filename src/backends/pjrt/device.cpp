@@ -32,8 +32,7 @@ void PluginDevice::partition() {
 
 void PluginDevice::shard(runtime::Buffer& buffer, const runtime::ShardedArray& array) {
   if (partitions_ == 1) return;
-  const DType dtype = array.dtype == DType::Bool ? DType::U8 : array.dtype;
-  set_layout(buffer, intern({dtype, array.sizes, array.sharding}));
+  set_layout(buffer, intern({stored(array.dtype), array.sizes, array.sharding}));
 }
 
 runtime::ShardedArray PluginDevice::sharding_of(runtime::Buffer& buffer) {

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from torch_xla import _engine, _ranks, _steps, _trainer
 from torch_xla._ranks import Groups
+from torch_xla._wrapper import Wrapper
 from torch_xla.core import _collectives
 from torch_xla.distributed.fsdp import _full_parameters, _meta, _shards, wrap
 from torch_xla.distributed.fsdp.state_dict_utils import _join, _original_name
@@ -22,26 +23,13 @@ from torch_xla.distributed.fsdp.state_dict_utils import _join, _original_name
 _DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 
-class _Wrapper(nn.Module):
-    """Passes attributes and indices on to a module."""
+class _Wrapper(Wrapper):
+    _child = "_fsdp_wrapped_module"
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self._fsdp_wrapped_module = module
         self.training = module.training
-
-    @property
-    def module(self) -> nn.Module:
-        return self._fsdp_wrapped_module
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            return getattr(super().__getattr__("_fsdp_wrapped_module"), name)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._fsdp_wrapped_module[key]  # type: ignore[index]
 
 
 class XlaFullyShardedDataParallel(_Wrapper):

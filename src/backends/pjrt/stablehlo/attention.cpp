@@ -19,8 +19,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kScoresOfBlock = 1 << 22, kLeastQueries = 128;
 constexpr int64_t kPositions = 2;  // the axis
 
-Tensor by_position(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
-
 Tensor over_rows(Combine combine, const Tensor& x) {
   return reduce(combine, x, {x.dims[0], x.dims[1], x.dims[2], 1});
 }
@@ -108,7 +106,7 @@ Tensors for_blocks(const LibraryCall& call, const std::vector<Dims>& results,
   });
   if (const int64_t rest = n[2] % size; rest > 0)
     state = step(Block(call, writer.integer(n[2] - rest, DType::I32), rest), call.inputs, state);
-  std::ranges::transform(state, state.begin(), by_position);
+  std::ranges::transform(state, state.begin(), swap_heads);
   return state;
 }
 

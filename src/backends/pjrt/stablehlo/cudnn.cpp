@@ -13,9 +13,6 @@ constexpr int64_t kLeastPositions = 64, kMostFeatures = 128;
 
 bool has_bias(const LibraryCall& call) { return call.inputs[ir::kBias].rank() > 0; }
 
-// Between [batch, head, position, feature] and [batch, position, head, feature], either way.
-Tensor swapped(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
-
 // cuDNN mishandles infinite and very large biases. Beside these, a score counts for nothing either.
 Tensor finite_bias(const LibraryCall& call) {
   const Tensor& bias = call.compact[ir::kBias];
@@ -113,28 +110,30 @@ bool cudnn_accepts(const LibraryCall& call) {
 
 Tensors cudnn_attention(const LibraryCall& call) {
   const Tensors& in = call.inputs;
-  Tensors operands = {swapped(in[ir::kQuery]), swapped(in[ir::kKey]), swapped(in[ir::kValue])};
+  Tensors operands = {swap_heads(in[ir::kQuery]), swap_heads(in[ir::kKey]),
+                      swap_heads(in[ir::kValue])};
   if (has_bias(call)) operands.push_back(finite_bias(call));
   const Dims rows = of_rows(in[ir::kQuery]);
   const Tensors results =
       custom_call(call, "", operands, {in[ir::kQuery], {.dtype = DType::F32, .dims = rows}},
                   product("bmm1", false, 3, 3) + product("bmm2", true, 3, 1));
-  return {swapped(without_hidden_rows(call, results[0])),
-          swapped(reshape(results[1], {rows[0], rows[1], rows[2], 1}))};
+  return {swap_heads(without_hidden_rows(call, results[0])),
+          swap_heads(reshape(results[1], {rows[0], rows[1], rows[2], 1}))};
 }
 
 Tensors cudnn_attention_gradient(const LibraryCall& call) {
   const Tensors& in = call.inputs;
-  Tensors operands = {swapped(in[ir::kQuery]), swapped(in[ir::kKey]), swapped(in[ir::kValue]),
+  Tensors operands = {swap_heads(in[ir::kQuery]), swap_heads(in[ir::kKey]),
+                      swap_heads(in[ir::kValue]),
                       reshape(in[ir::kLogSumExp], of_rows(in[ir::kQuery])),
-                      swapped(without_hidden_rows(call, in[ir::kOutputGrad]))};
+                      swap_heads(without_hidden_rows(call, in[ir::kOutputGrad]))};
   if (has_bias(call)) operands.push_back(finite_bias(call));
-  operands.push_back(swapped(in[ir::kOutput]));
+  operands.push_back(swap_heads(in[ir::kOutput]));
   const Tensors results = custom_call(
       call, "Backward", operands, {in[ir::kQuery], in[ir::kKey], in[ir::kValue]},
       product("bmm1_grad_gemm1", true, 2, 1) + product("bmm1_grad_gemm2", true, 3, 1) +
           product("bmm2_grad_gemm1", true, 2, 1) + product("bmm2_grad_gemm2", false, 3, 3));
-  return {swapped(results[0]), swapped(results[1]), swapped(results[2])};
+  return {swap_heads(results[0]), swap_heads(results[1]), swap_heads(results[2])};
 }
 
 }  // namespace tarry::pjrt

@@ -8,6 +8,9 @@ namespace tarry::pjrt {
 
 using ir::Sharding;
 
+// Booleans cannot be reinterpreted, and a buffer may hold other things between them.
+inline DType stored(DType dtype) { return dtype == DType::Bool ? DType::U8 : dtype; }
+
 // How many parts each of `rank` axes is split into.
 Dims tiles_of(const Sharding& sharding, int64_t rank);
 // Which of those parts the device has.

@@ -22,9 +22,6 @@ using ir::NodeId;
 using ir::Op;
 using ir::Value;
 
-// Booleans cannot be reinterpreted, and a buffer may hold other things between them.
-DType stored(DType dtype) { return dtype == DType::Bool ? DType::U8 : dtype; }
-
 Combine on_stored(Combine combine, DType dtype) {
   return dtype == DType::Bool && combine == Combine::Sum ? Combine::Max : combine;
 }

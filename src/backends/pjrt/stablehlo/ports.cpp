@@ -42,10 +42,9 @@ void Ports::output(ir::NodeId cell, const Tensor& x) {
   }
   Dims margins = layout->padded_dims();
   std::ranges::transform(margins, layout->dims, margins.begin(), std::minus());
-  const Dims none(margins.size());
   interface_.outputs.push_back({cell, layout});
-  results_.push_back(
-      {pad(reshape(x, layout->dims), none, margins, none), annotator.attribute(layout->sharding)});
+  results_.push_back({pad(reshape(x, layout->dims), margins, Dims(margins.size())),
+                      annotator.attribute(layout->sharding)});
 }
 
 void Ports::report(ir::NodeId check, const Tensor& offender) {

@@ -12,6 +12,9 @@ Tensor elementwise(ir::Op op, DType dtype, Tensors in);
 // Correctly rounded, even where the hardware's division is not.
 Tensor exact_quotient(const Tensor& a, const Tensor& b);
 
+// Between [batch, head, position, feature] and [batch, position, head, feature], either way.
+inline Tensor swap_heads(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
+
 // What is known of an attention only at launch, and changes its text.
 struct AttentionScalars {
   bool drops = false;

@@ -106,8 +106,7 @@ Tensors convolution(const LibraryCall& call) {
     image = widen(image), kernel = widen(kernel);
   // cuDNN uses tensor cores only if the result has the operands' dtype. Eager on a GPU also rounds
   // to that before it adds a bias.
-  const DType dtype = call.target.is_accelerator ? image.dtype : call.node.dtype;
-  return {image.writer->op("convolution", {image, kernel}, dtype, dims,
+  return {image.writer->op("convolution", {image, kernel}, image.dtype, dims,
                            "dimension_numbers = #stablehlo.conv<" + axes + ">, " +
                                array("window_strides", steps) + ", " + padding(before, after) +
                                ", " + array("lhs_dilation", image_dilation) + ", " +

@@ -114,8 +114,7 @@ struct Box {
     for (int64_t& gap : gaps) --gap;
     const Dims none(gaps.size());
     const Tensor covered = expand(source.writer->integer(1, DType::Bool), sizes);
-    return select(pad(covered, none, none, gaps), pad(patch, none, none, gaps),
-                  spanned(source, window));
+    return select(pad(covered, none, gaps), pad(patch, none, gaps), spanned(source, window));
   }
 
   // A new array, in which what lies around the box is joined to what spans it.
@@ -354,7 +353,7 @@ Tensor reinterpret(const Tensor& contents, DType dtype, int64_t bytes) {
   const Tensor raw =
       bitcast(flatten(contents), DType::U8, in_bytes(contents.count(), contents.dtype));
   const Tensor padded =
-      pad(slice(raw, {0}, {bytes}, {1}), {0}, {count * ir::size_of(dtype) - bytes}, {0});
+      pad(slice(raw, {0}, {bytes}, {1}), {count * ir::size_of(dtype) - bytes}, {0});
   return bitcast(reshape(padded, in_bytes(count, dtype)), dtype, {count});
 }
 

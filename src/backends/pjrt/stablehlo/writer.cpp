@@ -19,6 +19,15 @@ std::string braced(const std::string& attributes) {
   return attributes.empty() ? "" : " {" + attributes + "}";
 }
 
+std::string comparison(const std::string& direction, DType dtype) {
+  // The type is optional, but without it XLA compares constants as if they had no sign.
+  const std::string type = ir::is_float(dtype)      ? "FLOAT"
+                           : ir::is_unsigned(dtype) ? "UNSIGNED"
+                                                    : "SIGNED";
+  return "comparison_direction = #stablehlo<comparison_direction " + direction +
+         ">, compare_type = #stablehlo<comparison_type " + type + ">";
+}
+
 // Appends the indices at which a part of `operands[0]` starts.
 Tensors at_part(Tensors operands, int64_t axis, const Tensor& first) {
   for (int64_t i = 0, rank = operands[0].rank(); i < rank; ++i)
@@ -286,15 +295,16 @@ Tensor concatenate(const Tensors& parts, int64_t axis) {
                              "dimension = " + list({axis}) + " : i64");
 }
 
-Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Dims& between) {
+Tensor pad(const Tensor& x, const Dims& after, const Dims& between) {
   Dims dims = x.dims;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    dims[axis] += before[axis] + after[axis] + (dims[axis] - 1) * between[axis];
+    dims[axis] += after[axis] + (dims[axis] - 1) * between[axis];
   }
   if (dims == x.dims) return x;
   return x.writer->op("pad", {x, x.like(0)}, x.dtype, dims,
-                      array("edge_padding_low", before) + ", " + array("edge_padding_high", after) +
-                          ", " + array("interior_padding", between));
+                      array("edge_padding_low", Dims(x.rank())) + ", " +
+                          array("edge_padding_high", after) + ", " +
+                          array("interior_padding", between));
 }
 
 Tensor iota(Writer& writer, DType dtype, const Dims& dims, int64_t axis) {
@@ -312,15 +322,6 @@ Tensor convert(const Tensor& x, DType dtype) {
 Tensor pointwise(const std::string& name, std::vector<Tensor> operands) {
   const Dims dims = broadcast(operands);
   return operands.back().writer->op(name, operands, operands.back().dtype, dims);
-}
-
-std::string comparison(const std::string& direction, DType dtype) {
-  // The type is optional, but without it XLA compares constants as if they had no sign.
-  const std::string type = ir::is_float(dtype)      ? "FLOAT"
-                           : ir::is_unsigned(dtype) ? "UNSIGNED"
-                                                    : "SIGNED";
-  return "comparison_direction = #stablehlo<comparison_direction " + direction +
-         ">, compare_type = #stablehlo<comparison_type " + type + ">";
 }
 
 Tensor compare(const std::string& direction, const Tensor& a, const Tensor& b) {

@@ -96,8 +96,8 @@ Tensor slice(const Tensor& x, const Dims& starts, const Dims& sizes, const Dims&
 Tensor part_of(const Tensor& x, int64_t axis, const Tensor& first, int64_t length);
 Tensor update_part(const Tensor& x, const Tensor& part, int64_t axis, const Tensor& first);
 Tensor concatenate(const Tensors& parts, int64_t axis);
-// With zeros, at the ends of each axis and between its elements.
-Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Dims& between);
+// With zeros, after each axis and between its elements.
+Tensor pad(const Tensor& x, const Dims& after, const Dims& between);
 // 0, 1, 2, ... along `axis`, with size 1 on the other axes of `dims`.
 Tensor iota(Writer& writer, DType dtype, const Dims& dims, int64_t axis);
 Tensor convert(const Tensor& x, DType dtype);
@@ -109,8 +109,7 @@ inline Tensor barrier(const Tensor& x) {
 
 // Operands broadcast as in `expand`.
 Tensor pointwise(const std::string& name, std::vector<Tensor> operands);
-// The attributes of a comparison, whose direction is such as "LT".
-std::string comparison(const std::string& direction, DType dtype);
+// The direction is such as "LT".
 Tensor compare(const std::string& direction, const Tensor& a, const Tensor& b);
 inline Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b) {
   return pointwise("select", {condition, a, b});
