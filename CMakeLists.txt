@@ -16,12 +16,15 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # The interpreter must round each op. On x86-64, the baseline has no FMA to contract them into.
+  add_compile_options(-ffp-contract=off)
+endif()
 
 if(TARRY_DEVELOP)
   include(cmake/develop.cmake)
 endif()
 include(cmake/ccache.cmake)
-include(cmake/torch.cmake)
 find_package(Threads REQUIRED)
 
 # The engine knows nothing of PyTorch.
@@ -33,7 +36,6 @@ target_link_libraries(tarry_engine PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(TARRY_CPU)
   include(cmake/cpu.cmake)
 endif()
-include(cmake/pjrt.cmake)
 
 # The back ends' entries for library ops register themselves, and nothing refers to their objects.
 # So a target that runs graphs must link all of the engine.
@@ -42,26 +44,12 @@ function(link_whole_engine target)
     PROPERTY LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tarry_engine,tarry_pjrt")
 endfunction()
 
-file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS src/torch/*.cpp src/bindings/*.cpp)
-Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
-target_link_libraries(_C PRIVATE tarry_pjrt tarry_torch)
-link_whole_engine(_C)
-# Exporting LLVM would clash with Triton's copy, or any other in the process.
-target_link_options(_C PRIVATE
-  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed")
-set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
-set_property(SOURCE src/torch/device/profiler.cpp PROPERTY COMPILE_OPTIONS -isystem${kineto_folder})
-set_property(SOURCE src/bindings/plugins.cpp PROPERTY COMPILE_DEFINITIONS TARRY_CPU=$<BOOL:${TARRY_CPU}>)
-set_property(SOURCE src/torch/dispatch/autocast.cpp PROPERTY INCLUDE_DIRECTORIES ${autocast_folder})
-# Importing Tarry reads this before it loads the extension.
-set(stamp $<TARGET_FILE_DIR:_C>/torch_version.txt)
-add_custom_command(TARGET _C POST_BUILD COMMAND ${CMAKE_COMMAND} -E echo ${torch_version} > ${stamp})
-install(TARGETS _C pjrt-probe DESTINATION tarry)
-install(FILES ${stamp} DESTINATION tarry)
+# A cross-compiled build has no Python or PyTorch to ask.
+if(NOT CMAKE_CROSSCOMPILING)
+  include(cmake/extension.cmake)
+endif()
 
 if(TARRY_DEVELOP)
-  set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${extension_folder})
-  set_target_properties(pjrt-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${extension_folder})
   find_package(GTest REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(tarry_tests ${test_sources})
@@ -72,5 +60,11 @@ if(TARRY_DEVELOP)
   file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/fuzzers/*.cpp)
   add_library(tarry_fuzzers OBJECT ${fuzzer_sources})
   target_include_directories(tarry_fuzzers PRIVATE src)
-  add_subdirectory(tests/pjrt)
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_subdirectory(tests/pjrt)
+  endif()
+  if(TARRY_CPU)
+    add_executable(fork_join benchmarks/fork_join.cpp)
+    target_link_libraries(fork_join PRIVATE tarry_engine)
+  endif()
 endif()

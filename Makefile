@@ -18,7 +18,7 @@ export CMAKE_PREFIX_PATH ?= $(CONDA_PREFIX)
 endif
 
 .PHONY: help demo test check lint format docs build wheel installs bench cliffs sweep conformance \
-    fuzz plugin-test gpu-check sanitize soak upstream venv clean
+    scaling arm-kernels test-arm fuzz plugin-test gpu-check sanitize soak upstream venv clean
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -32,6 +32,12 @@ test: build ## run the C++ and Python tests
 	build/tarry_tests --gtest_brief=1
 	tools/sanitize.sh engine
 	$(PYTEST) $(ARGS)
+
+arm-kernels: venv ## cross-compile the hand-written kernels for AArch64
+	tools/arm.sh kernels
+
+test-arm: venv ## cross-compile the C++ tests for AArch64, and run them under QEMU
+	tools/arm.sh tests $(ARGS)
 
 check: build ## run the tests that matter most, in a few minutes
 	build/tarry_tests --gtest_brief=1
@@ -81,6 +87,9 @@ cliffs: build ## time changing shapes, reads in loops, missing syncs and serving
 
 sweep: build ## time single ops at awkward shapes beside eager PyTorch
 	"$(BIN)/python" -m benchmarks.sweep $(ARGS)
+
+scaling: build ## simulate the workloads on 8, 32 and 64 cores
+	"$(BIN)/python" -m benchmarks.scaling $(ARGS)
 
 conformance: build ## compare PyTorch's operators with the CPU's results
 	"$(BIN)/python" -m tests.conformance $(ARGS)

@@ -5,6 +5,7 @@ Each is ordinary PyTorch with random weights, so nothing is downloaded. A worklo
 that depends on it. `wrap` is applied where a user would apply `torch.compile`; eager and
 Tarry pass the identity. Weights and data are drawn on the CPU from a fixed seed, so
 every device starts from the same values. A name ends in `_train` if it has an optimizer.
+`scale` multiplies the batch, for larger machines.
 """
 
 import math
@@ -42,7 +43,7 @@ def training_step(
     return step
 
 
-def mlp_train(device: str, wrap: Wrap) -> Step:
+def mlp_train(device: str, wrap: Wrap, scale: int = 1) -> Step:
     model = nn.Sequential(
         nn.Linear(784, 256),
         nn.GELU(),
@@ -51,7 +52,7 @@ def mlp_train(device: str, wrap: Wrap) -> Step:
         nn.GELU(),
         nn.Linear(256, 10),
     ).to(device)
-    x, y = torch.randn(64, 784).to(device), torch.randint(10, (64,)).to(device)
+    x, y = torch.randn(64 * scale, 784).to(device), torch.randint(10, (64 * scale,)).to(device)
     return training_step(
         model,
         lambda: F.cross_entropy(model(x), y),
@@ -60,16 +61,16 @@ def mlp_train(device: str, wrap: Wrap) -> Step:
     )
 
 
-def lstm_cell_train(device: str, wrap: Wrap) -> Step:
+def lstm_cell_train(device: str, wrap: Wrap, scale: int = 1) -> Step:
     """A recurrent cell written by hand, unrolled over 32 time steps."""
-    width = 128
+    width, batch = 128, 16 * scale
     model = nn.ModuleDict(
         {"gates": nn.Linear(2 * width, 4 * width), "head": nn.Linear(width, 10)}
     ).to(device)
-    xs, y = torch.randn(32, 16, width).to(device), torch.randint(10, (16,)).to(device)
+    xs, y = torch.randn(32, batch, width).to(device), torch.randint(10, (batch,)).to(device)
 
     def loss_of() -> Tensor:
-        h = c = xs.new_zeros(16, width)
+        h = c = xs.new_zeros(batch, width)
         for x in xs:
             i, f, g, o = model["gates"](torch.cat([x, h], 1)).chunk(4, 1)
             c = f.sigmoid() * c + i.sigmoid() * g.tanh()
@@ -79,14 +80,14 @@ def lstm_cell_train(device: str, wrap: Wrap) -> Step:
     return training_step(model, loss_of, torch.optim.Adam(model.parameters(), 1e-3), wrap, 1.0)
 
 
-def resnet18_train(device: str, wrap: Wrap) -> Step:
+def resnet18_train(device: str, wrap: Wrap, scale: int = 1) -> Step:
     from transformers import ResNetConfig, ResNetForImageClassification
 
     config = ResNetConfig(
         layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=100
     )
     model = ResNetForImageClassification(config).to(device)
-    x, y = torch.randn(16, 3, 96, 96).to(device), torch.randint(100, (16,)).to(device)
+    x, y = torch.randn(16 * scale, 3, 96, 96).to(device), torch.randint(100, (16 * scale,)).to(device)
     return training_step(
         model,
         lambda: F.cross_entropy(model(x).logits, y),
@@ -104,10 +105,11 @@ def bert_mini() -> nn.Module:
     return BertForSequenceClassification(config)
 
 
-def bert_train(device: str, wrap: Wrap) -> Step:
+def bert_train(device: str, wrap: Wrap, scale: int = 1) -> Step:
     """BERT-mini fine-tuning, with dropout on."""
     model = bert_mini().to(device)
-    ids, y = torch.randint(30000, (16, 128)).to(device), torch.randint(2, (16,)).to(device)
+    ids = torch.randint(30000, (16 * scale, 128)).to(device)
+    y = torch.randint(2, (16 * scale,)).to(device)
     return training_step(
         model,
         lambda: F.cross_entropy(model(ids).logits, y),
@@ -133,9 +135,9 @@ def small_llama(layers: int, width: int, heads: int, mlp: int, vocab: int) -> nn
     )
 
 
-def llama_train(device: str, wrap: Wrap) -> Step:
+def llama_train(device: str, wrap: Wrap, scale: int = 1) -> Step:
     model = small_llama(4, 384, 6, 1024, 8192).to(device)
-    ids = torch.randint(8192, (4, 256)).to(device)
+    ids = torch.randint(8192, (4 * scale, 256)).to(device)
     return training_step(
         model,
         lambda: model(ids, labels=ids, use_cache=False).loss,
@@ -145,11 +147,11 @@ def llama_train(device: str, wrap: Wrap) -> Step:
     )
 
 
-def llama_generate(device: str, wrap: Wrap) -> Step:
+def llama_generate(device: str, wrap: Wrap, scale: int = 1) -> Step:
     """Greedy `generate` with the default growing cache: every token has a new shape."""
     model = small_llama(8, 384, 6, 1024, 8192).to(device).eval()
     model.forward = wrap(model.forward)
-    prompt = torch.randint(3, 8192, (1, 16)).to(device)
+    prompt = torch.randint(3, 8192, (scale, 16)).to(device)
     return lambda: model.generate(
         prompt,
         max_new_tokens=32,
@@ -161,7 +163,7 @@ def llama_generate(device: str, wrap: Wrap) -> Step:
     ).logits[-1]
 
 
-def encoder_serve(device: str, wrap: Wrap) -> Step:
+def encoder_serve(device: str, wrap: Wrap, scale: int = 1) -> Step:
     """A MiniLM-sized sentence encoder answering eight requests of different lengths."""
     from transformers import BertConfig, BertModel
 
@@ -169,7 +171,7 @@ def encoder_serve(device: str, wrap: Wrap) -> Step:
         hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
     )
     model = BertModel(config).to(device).eval()
-    requests = [torch.randint(30000, (1, n)) for n in (9, 14, 21, 27, 38, 45, 60, 77)]
+    requests = [torch.randint(30000, (scale, n)) for n in (9, 14, 21, 27, 38, 45, 60, 77)]
     embed = wrap(lambda ids: F.normalize(model(ids).last_hidden_state.mean(1)))
 
     @torch.no_grad()
@@ -179,20 +181,20 @@ def encoder_serve(device: str, wrap: Wrap) -> Step:
     return step
 
 
-def resnet50_infer(device: str, wrap: Wrap) -> Step:
+def resnet50_infer(device: str, wrap: Wrap, scale: int = 1) -> Step:
     from transformers import ResNetConfig, ResNetForImageClassification
 
     model = ResNetForImageClassification(ResNetConfig(num_labels=1000)).to(device).eval()
-    x = torch.randn(4, 3, 224, 224).to(device)
+    x = torch.randn(4 * scale, 3, 224, 224).to(device)
     logits = wrap(lambda images: model(images).logits)  # an exporter would fold a captured input
     return torch.no_grad()(lambda: logits(x))
 
 
-def option_pricing(device: str, wrap: Wrap) -> Step:
+def option_pricing(device: str, wrap: Wrap, scale: int = 1) -> Step:
     """Black-Scholes prices and their gradients for a million options."""
     spot, strike, years, vol = (
-        (torch.rand(1 << 20) * scale + low).to(device).requires_grad_()
-        for scale, low in ((50, 50), (50, 50), (2, 0.1), (0.4, 0.1))
+        (torch.rand(scale << 20) * span + low).to(device).requires_grad_()
+        for span, low in ((50, 50), (50, 50), (2, 0.1), (0.4, 0.1))
     )
 
     def total_price() -> Tensor:
@@ -207,9 +209,9 @@ def option_pricing(device: str, wrap: Wrap) -> Step:
     )
 
 
-def heat_stencil(device: str, wrap: Wrap) -> Step:
+def heat_stencil(device: str, wrap: Wrap, scale: int = 1) -> Step:
     """Ten Jacobi sweeps over a grid, written with slices and assignment in place."""
-    grid = torch.rand(1024, 1024).to(device)
+    grid = torch.rand(1024 * scale, 1024).to(device)
 
     @wrap
     def sweep() -> None:

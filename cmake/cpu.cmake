@@ -3,12 +3,19 @@ include(cmake/llvm.cmake)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/backends/cpu/*.cpp)
 list(FILTER cpu_sources EXCLUDE REGEX "/simd/")
 target_sources(tarry_engine PRIVATE ${cpu_sources})
-target_link_libraries(tarry_engine PRIVATE tarry_llvm)
+find_library(HWLOC_LIBRARY hwloc HINTS $ENV{CONDA_PREFIX}/lib)
+find_path(HWLOC_INCLUDE_DIR hwloc.h HINTS $ENV{CONDA_PREFIX}/include)
+if(NOT HWLOC_LIBRARY OR NOT HWLOC_INCLUDE_DIR)
+  message(FATAL_ERROR "Tarry needs hwloc: Debian's libhwloc-dev, or conda-forge's libhwloc.")
+endif()
+set_property(SOURCE src/backends/cpu/machine/topology.cpp
+  PROPERTY COMPILE_OPTIONS -idirafter${HWLOC_INCLUDE_DIR})
+target_link_libraries(tarry_engine PRIVATE tarry_llvm ${HWLOC_LIBRARY})
 set_property(SOURCE src/backends/cpu/codegen/jit.cpp
   PROPERTY COMPILE_DEFINITIONS TARRY_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE src/backends/cpu/exec/partials.cpp src/backends/cpu/conv/convolution.cpp
   src/backends/cpu/conv/depthwise.cpp src/backends/cpu/conv/winograd.cpp
-  src/backends/cpu/segments/scan.cpp PROPERTY COMPILE_OPTIONS -O3)
+  src/backends/cpu/gemm/thin.cpp src/backends/cpu/segments/scan.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 function(add_simd_kernels table)
   add_library(simd_${table} OBJECT src/backends/cpu/simd/table.cpp

@@ -28,6 +28,7 @@ APART = {
 # A library's headers, and the only places that may include them.
 LIBRARIES = {
     r"llvm(-c)?/": ("backends/cpu/codegen/jit.cpp",),
+    r"hwloc": ("backends/cpu/machine/topology.cpp",),
     r"(ATen|c10|torch)/": ("torch/", "bindings/"),
     r"pybind11/|Python\.h": ("bindings/",),
     r"pjrt_c_api\.h": ("backends/pjrt/",),

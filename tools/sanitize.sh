@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds under a sanitizer, in a folder of its own, and runs what is named:
 #   engine    the C++ tests under AddressSanitizer and UBSan
-#   threads   the C++ tests of the runtime under ThreadSanitizer
+#   threads   the C++ tests of the runtime and of many threads under ThreadSanitizer
 #   programs  random programs through PyTorch, under AddressSanitizer and UBSan; PROGRAMS says how many
 #   parsers   libFuzzer on settings and cache files; needs Clang and its runtime
 set -euo pipefail
@@ -23,7 +23,7 @@ engine() {
 threads() {
   build build/thread thread tarry_tests
   # Its shadow memory does not fit among the addresses that newer kernels draw.
-  setarch -R build/thread/tarry_tests --gtest_brief=1 --gtest_filter='Runtime*:Program*:Alloc*:Stages*'
+  setarch -R build/thread/tarry_tests --gtest_brief=1 --gtest_filter='Runtime*:Program*:Alloc*:Stages*:*Threads*'
 }
 
 programs() {

@@ -2,6 +2,7 @@
 # Makes sure that the C++ toolchain is there, and prints the folder of LLVM's CMake package.
 # LLVM is taken from $LLVM_DIR, the active conda environment or Debian, in that order.
 # With --browser, it also installs Chromium if it can, for the tests of the HTML report.
+# With --arm, it also installs a cross-compiler for AArch64, and QEMU.
 set -euo pipefail
 
 readonly version=22
@@ -48,16 +49,21 @@ has_program cmake || required+=(cmake)
 has_program ninja || required+=(ninja-build)
 has_header zstd.h || required+=(libzstd-dev)
 has_header zlib.h || required+=(zlib1g-dev)
+has_header hwloc.h || required+=(libhwloc-dev)
 has_header gtest/gtest.h || required+=(libgtest-dev)
 has_header gmock/gmock.h || required+=(libgmock-dev)
 has_python_headers || required+=(python3-dev)
+if [[ ${1:-} == --arm ]]; then
+  has_program aarch64-linux-gnu-g++ || required+=(g++-aarch64-linux-gnu)
+  has_program qemu-aarch64 || required+=(qemu-user)
+fi
 
 if ((${#required[@]})) && ! install "${required[@]}"; then
   cat >&2 <<MESSAGE
 error: the build needs these packages, and could not install them: ${required[*]}
 Installing takes apt-get, and root or sudo without a password. Do one of these, then try again:
   on Debian:   sudo apt-get install ${required[*]}
-  with conda:  conda install -c conda-forge llvmdev=$version zstd zlib gtest gmock cmake ninja cxx-compiler
+  with conda:  conda install -c conda-forge llvmdev=$version zstd zlib libhwloc gtest gmock cmake ninja cxx-compiler
   with an LLVM $version of your own:  export LLVM_DIR=<prefix>/lib/cmake/llvm
 MESSAGE
   exit 1

@@ -6,7 +6,7 @@ The variables here are those by which PyTorch's launchers talk to their ranks.
 import os
 import socket
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +21,34 @@ from tarry._native import native
 # After one rank has failed, the others get this long to exit, and as long again after SIGTERM.
 _GRACE_SECONDS = 3
 
+_CPUS = Path("/sys/devices/system/cpu")
 
-def _place_of(cpu: int) -> tuple[int, ...]:
-    """Returns a CPU's socket and core, as a sort key that keeps neighbouring CPUs together."""
-    folder = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+
+def _place_of(cpu: int) -> tuple[int, int, int]:
+    """Returns a CPU's NUMA node, socket and core: a sort key that keeps neighbours together."""
+    folder = _CPUS / f"cpu{cpu}"
+    node = next((int(link.name[4:]) for link in folder.glob("node[0-9]*")), 0)
     try:
-        return tuple(
-            int((folder / name).read_text()) for name in ("physical_package_id", "core_id")
-        )
+        package = int((folder / "topology/physical_package_id").read_text())
+        return node, package, int((folder / "topology/core_id").read_text())
     except (OSError, ValueError):
-        return 0, cpu
+        return node, 0, cpu
+
+
+def _share_of(cpus: Iterable[int], rank: int, ranks: int) -> list[int]:
+    """A rank gets a whole node if there is one for each, as nodes may differ in size."""
+    places = {cpu: _place_of(cpu) for cpu in cpus}
+    nodes = sorted({place[0] for place in places.values()})
+    if len(nodes) == ranks:
+        return [cpu for cpu, place in places.items() if place[0] == nodes[rank]]
+    order = sorted(places, key=places.__getitem__)
+    return order[rank * len(order) // ranks : (rank + 1) * len(order) // ranks]
 
 
 def _take_share_of_cores(rank: int, ranks: int, threads: int) -> None:
-    cpus = sorted(os.sched_getaffinity(0), key=_place_of)
+    cpus = os.sched_getaffinity(0)
     if 1 < ranks <= len(cpus):
-        os.sched_setaffinity(0, cpus[rank * len(cpus) // ranks : (rank + 1) * len(cpus) // ranks])
+        os.sched_setaffinity(0, _share_of(cpus, rank, ranks))
     torch.set_num_threads(max(threads // ranks, 1))
 
 
@@ -107,7 +119,7 @@ def launch(
 ) -> None:
     """Runs `fn(rank, *args)` on every rank, with the default process group ready.
 
-    It starts `nprocs` processes, by default one for each socket or each of a plugin's chips, and
+    It starts `nprocs` processes, by default one for each NUMA node or each of a plugin's chips, and
     divides the cores between them. A function from a notebook needs `start_method="fork"`. If a
     rank fails, the others are stopped, and its error is raised. Under `torchrun` this process is
     one rank, and calls `fn`.

@@ -52,14 +52,19 @@ Settings::Settings()
       max_cache_bytes("max_cache_bytes", 256 * kMegabyte, 0, kMostBytes,
                       "Size at which the disk cache drops its oldest kernels."),
       max_isa("max_isa", std::vector<std::string>{"native", "avx512", "avx2", "baseline"},
-              "The widest instruction set to use; `avx512` leaves out AMX. It is read when the "
+              "The widest instruction set to use; `avx512` leaves out AMX, and `baseline` NEON's "
+              "extensions. It is read when the "
               "first program compiles."),
+      cores(
+          "cores", 0, 0, 512,
+          "The most threads that run kernels, if `torch.set_num_threads` asks for that many; 0 is "
+          "what the process's affinity and CPU quota allow. Set it before the first op."),
       winograd("winograd", 1, 0, 1,
                "Whether 3x3 convolutions may use Winograd's method, whose rounding errors depend "
                "on the largest of the 4x4 pixels around a result."),
       cpu_ranks(
           "cpu_ranks", 0, 0, 4096,
-          "Ranks that `launch` starts on the CPU unless it is told; 0 is one for each socket. "
+          "Ranks that `launch` starts on the CPU unless it is told; 0 is one for each NUMA node. "
           "On `xla_cpu` it is also how many devices a lone process has."),
       sync_waits("sync_waits", 0, 0, 1, "Whether every sync blocks."),
       log_cuts("log_cuts", 0, 0, 1, "Whether each cut and compile is printed to standard error."),
@@ -71,9 +76,9 @@ Settings::Settings()
            "program with PyTorch's CPU kernels."),
       dump("dump",
            std::vector<std::string>{"nothing", "trace", "lowered", "graph", "plan", "kernels",
-                                    "assembly", "all", "times"},
-           "What to print to standard error: one stage of each compile, all of them, or how long "
-           "each step takes.") {
+                                    "assembly", "all", "times", "tasks"},
+           "What to print to standard error: one stage of each compile, all of them, how long "
+           "each step takes, or how long each of its tasks takes if one thread runs them all.") {
   device.aliases = {"PJRT_DEVICE"};
   register_installed_plugins.aliases = {"XLA_REGISTER_INSTALLED_PLUGINS"};
   max_inflight_computations.aliases = {"XLA_TPU_MAX_INFLIGHT_COMPUTATIONS"};
@@ -97,6 +102,7 @@ std::vector<Setting*> Settings::all() {
           &cache_dir,
           &max_cache_bytes,
           &max_isa,
+          &cores,
           &winograd,
           &cpu_ranks,
           &sync_waits,

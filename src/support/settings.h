@@ -47,7 +47,7 @@ struct Settings {
 
   Setting device, probe_seconds, register_installed_plugins, max_inflight_computations,
       max_pending_ops, max_pending_bytes, early_launch_bytes, max_cached_ops, memory_limit,
-      max_packed_bytes, cache_dir, max_cache_bytes, max_isa, winograd, cpu_ranks, sync_waits,
+      max_packed_bytes, cache_dir, max_cache_bytes, max_isa, cores, winograd, cpu_ranks, sync_waits,
       log_cuts, guard_pages, mode, dump;
 };
 
@@ -61,7 +61,8 @@ enum Dump : uint8_t {
   kDumpKernels,
   kDumpAssembly,
   kDumpAll,
-  kDumpTimes
+  kDumpTimes,
+  kDumpTasks
 };
 enum Mode : uint8_t { kLazy, kEager, kCheck };
 

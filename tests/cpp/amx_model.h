@@ -55,17 +55,22 @@ class AmxModel {
 
   template <int kSum, int kLeft, int kRight>
   static void multiply() {
-    const int height = rows(kSum), width = row_bytes(kSum) / 4, pairs = rows(kRight);
-    ASSERT_TRUE(rows(kLeft) == height && row_bytes(kLeft) == 4 * pairs &&
-                row_bytes(kRight) == 4 * width);
+    add_products(kSum, kLeft, kRight, [](uint32_t& sum, uint32_t a, uint32_t b) {
+      sum = std::bit_cast<uint32_t>(as_float(sum) + as_float(a << 16) * as_float(b << 16) +
+                                    as_float(a & kHigh) * as_float(b & kHigh));
+    });
+  }
+
+ protected:
+  template <typename Add>
+  static void add_products(int sum, int left, int right, const Add& add) {
+    const int height = rows(sum), width = row_bytes(sum) / 4, depth = rows(right);
+    ASSERT_TRUE(rows(left) == height && row_bytes(left) == 4 * depth &&
+                row_bytes(right) == 4 * width);
     for (int i = 0; i < height; ++i) {
-      for (int k = 0; k < pairs; ++k) {
-        for (int j = 0; j < width; ++j) {
-          const uint32_t a = tiles_[kLeft][i][k], b = tiles_[kRight][k][j];
-          uint32_t& sum = tiles_[kSum][i][j];
-          sum = std::bit_cast<uint32_t>(as_float(sum) + as_float(a << 16) * as_float(b << 16) +
-                                        as_float(a & kHigh) * as_float(b & kHigh));
-        }
+      for (int k = 0; k < depth; ++k) {
+        for (int j = 0; j < width; ++j)
+          add(tiles_[sum][i][j], tiles_[left][i][k], tiles_[right][k][j]);
       }
     }
   }
@@ -80,6 +85,17 @@ class AmxModel {
 
   static inline thread_local std::array<uint8_t, 64> config_;
   static inline thread_local uint32_t tiles_[kTiles][kSide][kSide];
+};
+
+// TDPBSUD in place of TDPBF16PS.
+struct AmxQuadModel : AmxModel {
+  template <int kSum, int kLeft, int kRight>
+  static void multiply() {
+    add_products(kSum, kLeft, kRight, [](uint32_t& sum, uint32_t a, uint32_t b) {
+      for (int shift = 0; shift < 32; shift += 8)
+        sum += static_cast<int8_t>(a >> shift) * static_cast<uint8_t>(b >> shift);
+    });
+  }
 };
 
 }  // namespace tarry::test

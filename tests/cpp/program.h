@@ -40,13 +40,26 @@ class Program {
   void compare(double tolerance, const Words& scalars = {}) {
     ir::Graph graph = builder_.finish();
     const Buffers want = interpreted(graph, buffers_, scalars);
-    const Buffers got = run(*compile(graph), {}, buffers_, scalars);
+    expect_same(run(*compile(graph), {}, buffers_, scalars), want, tolerance);
+  }
+
+  // For sizes that the interpreter would take too long for.
+  void compare_with_one_thread(int threads, double tolerance = 0, const Words& scalars = {}) {
+    ir::Graph graph = builder_.finish();
+    const auto executable = compile(graph);
+    // The divided run comes first, or it could find the right values in a reused arena.
+    const Buffers got = run(*executable, {}, buffers_, scalars, threads);
+    expect_same(got, run(*executable, {}, buffers_, scalars, 1), tolerance);
+  }
+
+ private:
+  void expect_same(const Buffers& got, const Buffers& want, double tolerance) const {
     for (size_t i = 0; i < want.size(); ++i) {
+      if (got[i] == want[i]) continue;
       EXPECT_TRUE(same(dtypes_[i], got[i], want[i], tolerance)) << "buffer " << i;
     }
   }
 
- private:
   ir::Place declare(const ir::Shape& shape, ir::DType dtype) {
     const ir::Int bytes = ir::numel(shape) * ir::size_of(dtype);
     dtypes_.push_back(dtype);

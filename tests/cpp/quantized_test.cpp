@@ -2,6 +2,9 @@
 // whole step against the interpreter.
 #include "backends/cpu/simd/quantized.h"
 
+#include "amx_model.h"
+#include "backends/cpu/machine/isa.h"
+#include "backends/cpu/simd/amx_quads.h"
 #include "backends/cpu/simd/simd.h"
 #include "ir/library/quantized_matmul.h"
 #include "program.h"
@@ -25,7 +28,9 @@ struct Kernels {
 std::vector<Kernels> runnable_kernels() {
   using namespace cpu;
   std::vector<Kernels> all = {
-      {"baseline", kQuantizedBaseline, kQuantizedBaseline.integers, kBaseline.panel_width}};
+      {"baseline", kQuantizedBaseline, kQuantizedBaseline.integers, kBaseline.panel_width},
+      {"modelled AMX", kQuantizedBaseline, kTiledIntegerKernels<AmxQuadModel, PortableDot>,
+       kBaseline.panel_width}};
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("x86-64-v3"))
     all.push_back({"AVX2", kQuantizedAvx2, kQuantizedAvx2.integers, kAvx2.panel_width});
@@ -35,6 +40,12 @@ std::vector<Kernels> runnable_kernels() {
     all.push_back({"AVX-512", kQuantizedAvx512, kQuantizedAvx512.integers, kAvx512.panel_width});
   if (__builtin_cpu_supports("avx512vnni"))
     all.push_back({"AVX512-VNNI", kQuantizedAvx512, kQuantizedAvx512.vnni, kAvx512.panel_width});
+  if (extensions().amx) all.push_back({"AMX", kQuantizedAvx512, kAmxIntegers, kAvx512.panel_width});
+#elif defined(__aarch64__)
+  if (extensions().signed_dot)
+    all.push_back({"DotProd", kQuantizedBaseline, kDotProdIntegers, kBaseline.panel_width});
+  if (extensions().mixed_dot)
+    all.push_back({"I8MM", kQuantizedBaseline, kI8mmIntegers, kBaseline.panel_width});
 #endif
   return all;
 }
@@ -43,7 +54,8 @@ std::vector<Kernels> runnable_kernels() {
 // floats are exact too.
 struct Problem {
   Problem(int seed, int64_t width) : random(seed) {
-    bits = random.pick({4, 8}), rows = 1 + random.below(15), columns = 1 + random.below(width);
+    bits = random.pick({4, 8}), rows = 1 + random.below(seed % 4 == 0 ? 70 : 15),
+    columns = 1 + random.below(width);
     depth = random.pick({1, 3, 31, 32, 33, 63, 64, 65, 130, 191});
     group = std::min<int64_t>(depth, random.pick({32, 64, 1000}));
     groups = (depth + group - 1) / group;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "ir/expr.h"
+#include "ir/library/matmul.h"
 #include "runtime/record/async_calls.h"
 #include "runtime/record/host_access.h"
 #include "runtime/record/record.h"
@@ -83,6 +84,20 @@ struct SlowToCompile : Add {
   mutable std::atomic<int> compiles = 0;
   mutable std::latch started{1};
   std::latch may_finish{1};
+};
+
+// Multiplies its first operand, as a matrix, by its second. That takes long enough to share the
+// device, if that has many cores.
+struct Product : Add {
+  Product() { structure = {id = 50}; }
+  void lower(std::span<const ir::Place> places, std::span<const ir::Int>, int64_t) const override {
+    ir::Builder& builder = ir::Builder::current();
+    const auto matrix = [&](int i) {
+      return cast(reshape(builder.read(places[i]), {1, 400, 250}), ir::DType::F32);
+    };
+    const ir::Value right = slice(matrix(1), 1, 0, 250);
+    builder.write(places[0], reshape(cast(matmul(matrix(0), right), ir::DType::I32), {kLength}));
+  }
 };
 
 class RuntimeTest : public testing::Test {
@@ -188,6 +203,56 @@ TEST_F(RuntimeTest, StreamsWaitForTheLaunchesThatShareTheirBuffers) {
   EXPECT_EQ(target.at(0), 5);
   EXPECT_EQ(source.at(0), 6);
   EXPECT_EQ(reader.at(0), 6);
+}
+
+TEST_F(RuntimeTest, NarrowProgramsOfManyThreadsShareAWeight) {
+  const test::AssumedCores cores(16);
+  const Tensor weight(2);
+  std::vector<std::jthread> threads;
+  for (int thread = 1; thread <= 4; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (int round = 0; round < 4; ++round) {
+        const Tensor x(thread);
+        x.add(weight, std::make_shared<Product>());
+        EXPECT_EQ(x.at(kLength - 1), 500 * thread);
+        if (round == thread) empty_cache();
+      }
+    });
+  }
+}
+
+TEST_F(RuntimeTest, AnotherStreamGetsTheDeviceWhileANarrowProgramRuns) {
+  const test::AssumedCores cores(16);
+  const Tensor one(1), x(1), y(0);
+  x.add(one, std::make_shared<Product>());
+  ASSERT_EQ(x.at(0), 250);
+  const auto slow = std::make_shared<SlowToCompile>();
+  std::latch has_stream(1), blocked(1), launched(1);
+  const std::jthread other([&] {
+    y.add(one);
+    sync(true);
+    has_stream.count_down();
+    launched.wait();
+    y.add(one, slow);
+    sync(false);
+  });
+  has_stream.wait();
+  // A program takes this lock as it starts, so it cannot end while another thread holds it.
+  auto has_overlapped = std::async(std::launch::async, [&] {
+    const std::lock_guard lock(mutex_of(Rank::PackedWeights));
+    blocked.count_down();
+    for (int i = 0; i < 20'000 && slow->compiles == 0; ++i)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return slow->compiles > 0;
+  });
+  blocked.wait();
+  x.add(one, std::make_shared<Product>());
+  sync(false);
+  launched.count_down();
+  EXPECT_TRUE(has_overlapped.get());
+  slow->may_finish.count_down();
+  EXPECT_EQ(x.at(0), 250 * 250);
+  EXPECT_EQ(y.at(0), 2);
 }
 
 TEST_F(RuntimeTest, ThreadsThatNeedOneProgramCompileItOnce) {

@@ -6,14 +6,8 @@
 #include "backends/cpu/device.h"
 #include "ir/element.h"
 #include "runtime/exec/execution.h"
-#include "support/settings.h"
 
 namespace tarry::test {
-namespace {
-
-constexpr int kThreads = 2;
-
-}  // namespace
 
 ir::Axes Random::order(int rank) {
   ir::Axes axes = ir::all_axes(rank);
@@ -73,14 +67,14 @@ std::unique_ptr<runtime::Executable> compile(ir::Graph& graph) {
 }
 
 Buffers run(const runtime::Executable& executable, const Words& replayed, Buffers buffers,
-            const Words& scalars) {
+            const Words& scalars, int threads) {
   std::vector<runtime::BufferRef> references;
   runtime::Arguments arguments{{}, scalars};
   for (const ir::Bytes& bytes : buffers)
     arguments.buffers.push_back(references.emplace_back(upload(bytes)).get());
   const auto program = std::make_shared<runtime::Program>();
   program->dependences.slots.resize(buffers.size());
-  const runtime::BoundProgram bound{program, executable.bind(replayed, kThreads), kThreads};
+  const runtime::BoundProgram bound{program, executable.bind(replayed, threads), threads};
   runtime::ErrorPropagation propagation(arguments.buffers, []() -> runtime::Dependences {
     throw std::runtime_error("a check has failed");
   });

@@ -7,10 +7,22 @@
 
 #include "ir/interpret.h"
 #include "runtime/exec/device.h"
+#include "support/settings.h"
 
 namespace tarry::test {
 
 using Buffers = std::vector<ir::Bytes>;
+
+constexpr int kThreads = 2;
+
+// While it lives, the back end starts this many threads, however few cores the machine has.
+class AssumedCores {
+ public:
+  explicit AssumedCores(int cores) { settings().cores.set(std::to_string(cores)); }
+  ~AssumedCores() { settings().cores.set("0"); }
+  AssumedCores(const AssumedCores&) = delete;
+  AssumedCores& operator=(const AssumedCores&) = delete;
+};
 
 class Random {
  public:
@@ -39,7 +51,7 @@ runtime::BufferRef upload(const ir::Bytes& bytes);
 ir::Bytes download(runtime::Buffer& buffer);
 std::unique_ptr<runtime::Executable> compile(ir::Graph& graph);
 Buffers run(const runtime::Executable& executable, const Words& replayed, Buffers buffers,
-            const Words& scalars = {});
+            const Words& scalars = {}, int threads = kThreads);
 // NaN equals NaN. `tolerance` is relative, and absolute for values below 1.
 testing::AssertionResult same(ir::DType dtype, const ir::Bytes& got, const ir::Bytes& want,
                               double tolerance = 0);

@@ -3,17 +3,26 @@
 #include "backends/cpu/exec/executable.h"
 #include "backends/cpu/exec/library_steps.h"
 #include "backends/cpu/exec/packed_weights.h"
-#include "backends/cpu/machine/thread_pool.h"
+#include "backends/cpu/machine/topology.h"
 #include "backends/cpu/schedule/schedule.h"
+#include "support/host.h"
 
 namespace tarry::cpu {
 namespace {
 
 bool has_kernel(ir::Op op) { return !ir::is_library(op) || LibraryTable::find(op) != nullptr; }
 
+// Threads that fit into one node do best with its memory, which the first touch gives them.
+void place_on_nodes(std::span<char> pages, bool is_new) {
+  if (is_new && std::min(host().thread_count(), available_cores()) > topology().node_cores)
+    interleave(pages);
+}
+
 class CpuDevice : public runtime::Device {
  public:
-  CpuDevice() : Device(0, {.supports = has_kernel}) {}
+  CpuDevice() : Device(0, {.supports = has_kernel}) {
+    if (topology().nodes > 1) allocator.set_observer(place_on_nodes);
+  }
 
   std::unique_ptr<runtime::Executable> compile(ir::Graph& graph, int threads) override {
     Plan plan = schedule(graph, kernels_);

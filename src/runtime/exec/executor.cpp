@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
 
 #include "runtime/exec/device.h"
+#include "support/settings.h"
 
 namespace tarry::runtime {
 namespace {
@@ -15,6 +17,8 @@ using Clock = std::chrono::steady_clock;
 
 // The executor whose launch this thread is running.
 thread_local Executor* running_on = nullptr;
+// That launch's part of `shared_load_`. It holds the device if this is 0.
+thread_local int own_load = 0;
 
 // Whether the trace compiles and runs quickly enough that it need not be interruptible.
 bool is_short(const Trace* trace) {
@@ -34,6 +38,7 @@ Stream& Executor::take_stream() {
   Stream& stream =
       least == streams_.end() || least->has_owner ? streams_.emplace_back(device_) : *least;
   stream.has_owner = true;
+  has_streams_to_share_ = streams_.size() > 1;
   return stream;
 }
 
@@ -90,7 +95,8 @@ void Executor::run_next(Lock& lock, Stream& stream) {
   Executor* const outer = std::exchange(running_on, this);
   Stream::Submitted launch = stream.submit_next(lock);
   running_on = outer;
-  busy_ = false;
+  if (own_load == 0) busy_ = false;
+  shared_load_ -= std::exchange(own_load, 0);
   const auto is_oldest = [&] { return stream.has_finished(launch.number - 1); };
   if (!launch.waits.empty() || !is_oldest()) {
     notify_waiters();
@@ -103,6 +109,38 @@ void Executor::run_next(Lock& lock, Stream& stream) {
   for (Device* other : devices()) {
     if (other != &device_) other->executor.wake();
   }
+}
+
+void Executor::resume(Lock& lock) {
+  ++resuming_;
+  progress_.wait(lock, [&] { return !busy_; });
+  --resuming_;
+  busy_ = true;
+}
+
+// Programs that run at once need their memory at once, which a limit may not leave room for.
+void Executor::share_device(double load) {
+  if (load > 0.5 || running_on == nullptr || !running_on->has_streams_to_share_ ||
+      settings().memory_limit.number() != 0) {
+    return;
+  }
+  Executor& own = *running_on;
+  const int wanted = static_cast<int>(std::ceil(1000 * load));
+  const Lock lock = lock_runtime();
+  // The next launch needs room too.
+  if (own.shared_load_ + 2 * wanted > 1000) return;
+  own.shared_load_ += own_load = wanted;
+  own.busy_ = false;
+  own.notify_waiters();
+  own.wake();
+}
+
+void Executor::hold_device() {
+  if (own_load == 0) return;
+  Lock lock = lock_runtime();
+  running_on->shared_load_ -= std::exchange(own_load, 0);
+  running_on->notify_waiters();
+  running_on->resume(lock);
 }
 
 bool Executor::compile_off_stream(const std::function<void()>& compile) {
@@ -122,10 +160,7 @@ bool Executor::compile_off_stream(const std::function<void()>& compile) {
     error = std::current_exception();
   }
   if (!lock) lock.lock();
-  ++own.resuming_;
-  own.progress_.wait(lock, [&] { return !own.busy_; });
-  --own.resuming_;
-  own.busy_ = true;
+  own.resume(lock);
   // Waiting launches get the device only after this one has cached its result, so they find it.
   if (is_first) own.compiling_ = false;
   own.notify_waiters();
@@ -180,7 +215,7 @@ void Executor::release_memory(Lock& lock) {
     host().unblocked([&] {
       Lock inner = lock_runtime();
       ++resuming_;
-      done = progress_.wait_for(inner, 50ms, [&] { return !busy_; });
+      done = progress_.wait_for(inner, 50ms, [&] { return !busy_ && shared_load_ == 0; });
       --resuming_;
       if (done) device_.release_memory();
       wake();

@@ -1,9 +1,9 @@
 // Runs the launches of one device's streams.
 //
-// One launch at a time holds the device. It releases the device while it compiles, so that other
-// streams can run cached programs. A launch runs on a worker thread or, if it is short, on a thread
-// that is waiting for it. There is one worker, plus one for each launch that is compiling, or has
-// been submitted and is not finished.
+// One launch at a time holds the device. It releases the device while it compiles, and while it
+// runs a program that leaves most of it idle, so that other streams can run cached programs. A
+// launch runs on a worker thread or, if it is short, on a thread that is waiting for it. There is
+// one worker, plus one for each launch that has released the device and is not finished.
 #pragma once
 
 #include <condition_variable>
@@ -37,6 +37,10 @@ class Executor {
   // Called by a running launch, without the lock. A device runs one compile at a time. If another
   // is under way, this waits for it and returns false, and the caller must check its cache again.
   static bool compile_off_stream(const std::function<void()>& compile);
+  // These two are also called by a running launch, without the lock. It shares the device before it
+  // runs a program with this `Binding::load`, and must hold it again before it uses the cache.
+  static void share_device(double load);
+  static void hold_device();
 
   // These are for all devices.
   static void wake_all();
@@ -54,6 +58,7 @@ class Executor {
   }
   Stream* next_ready();
   void run_next(Lock& lock, Stream& stream);
+  void resume(Lock& lock);
   void work();
   void stay_awake(Lock& lock);
   void help_or_sleep(Stream& stream, const Buffer* to_read, const std::function<bool()>& done);
@@ -66,6 +71,8 @@ class Executor {
   Device& device_;
   std::list<Stream> streams_;
   bool busy_ = false, compiling_ = false;
+  int shared_load_ = 0;  // of the launches that run without holding the device, in thousandths
+  std::atomic<bool> has_streams_to_share_ = false;
   int started_ = 0;   // launches that have begun and are not finished
   int resuming_ = 0;  // threads that wait for the device, and come before new launches
   bool has_idle_worker_ = false;

@@ -30,6 +30,7 @@ void prepare_to_run(const Execution& execution) {
 }
 
 void run_binding(Execution& execution) {
+  if (execution.observer == nullptr) Executor::share_device(execution.bound.binding->load());
   const Stopwatch watch(stats().run_seconds);
   execution.bound.binding->run(execution);
 }
@@ -94,6 +95,7 @@ class TraceLaunch {
     std::optional<Allocator::Ceiling> ceiling;
     try {
       Execution::check_cancelled();
+      Executor::hold_device();
       const BoundProgram bound = stream_.device.programs.prepare(trace, splits);
       if (splits.empty()) run_program(trace, part, bound);
     } catch (const OutOfMemory& error) {

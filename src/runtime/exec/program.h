@@ -17,6 +17,8 @@ class Binding {
   // Allocates the buffers that have no memory yet, and runs, omitting the conditional writes of the
   // ops that `execution` skips. An exception fails all of the program's ops.
   virtual void run(Execution& execution) const = 0;
+  // The part of the device that it keeps busy. Below 1, it must be safe to run beside any other.
+  virtual double load() const { return 1; }
 };
 
 // A back end's code for a program, for all sizes.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backends/cpu/exec/library_steps.h"
+#include "backends/cpu/exec/partials.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "ir/library/attention.h"
 #include "ir/philox.h"
@@ -41,6 +42,19 @@ class Head {
              8 * round_up(value_features, 16);
     }
 
+    // Of queries, for one head of keys.
+    int64_t blocks() const { return heads / shared_heads * ceil_div(queries, kFloatBlock); }
+    // Into how many parts those are divided. Each part packs the keys and values again.
+    int64_t query_parts(int threads) const {
+      int64_t best = 1, least = INT64_MAX;
+      for (int64_t parts = 1; parts <= std::min<int64_t>(threads, blocks()); ++parts) {
+        const int64_t cost =
+            ceil_div(batch * shared_heads * parts, threads) * (2 * ceil_div(blocks(), parts) + 1);
+        if (cost < least - least / 16) least = cost, best = parts;
+      }
+      return best;
+    }
+
     int64_t batch, heads, queries, features, shared_heads, keys, value_features;
     int64_t row;  // the stride of a block of scores
   };
@@ -63,13 +77,10 @@ class Head {
         bias_(take(n_.row)),
         scale_(static_cast<float>(scalar<double>(ir::kScale))) {}
 
-  // The parts take blocks in turn, because causal blocks differ in length.
   void forward(const View& output, const View& log_sums, int64_t part, int64_t parts) {
     const Matrix keys = packed(matrix(ir::kKey, shared_).transposed(), n_.features, n_.keys);
     const Matrix values = packed(matrix(ir::kValue, shared_), n_.keys, n_.value_features);
-    int64_t turn = 0;
-    for_each_block([&](int64_t head, Range block, int64_t reach) {
-      if (turn++ % parts != part) return;
+    for_each_block(part, parts, [&](int64_t head, Range block, int64_t reach) {
       multiply_by_keys(matrix(ir::kQuery, head).from(block.begin, 0), keys, scores_, block.size(),
                        reach, n_.features);
       for_each_row(
@@ -83,7 +94,9 @@ class Head {
     });
   }
 
-  void backward(const View& query_grad, const View& key_grad, const View& value_grad) {
+  // The gradients of the keys and values are those from this part's queries.
+  void backward(const View& query_grad, const View& key_grad, const View& value_grad, int64_t part,
+                int64_t parts) {
     const Matrix keys = packed(matrix(ir::kKey, shared_), n_.keys, n_.features);
     const Matrix keys_across = packed(matrix(ir::kKey, shared_).transposed(), n_.features, n_.keys);
     const Matrix values_across =
@@ -94,7 +107,7 @@ class Head {
     }
     float *output_row = take(round_up(n_.value_features, 16)),
           *grad_row = take(round_up(n_.value_features, 16));
-    for_each_block([&](int64_t head, Range block, int64_t reach) {
+    for_each_block(part, parts, [&](int64_t head, Range block, int64_t reach) {
       const Matrix queries = matrix(ir::kQuery, head).from(block.begin, 0);
       const Matrix output_grad = matrix(ir::kOutputGrad, head).from(block.begin, 0);
       multiply_by_keys(queries, keys_across, scores_, block.size(), reach, n_.features);
@@ -165,12 +178,16 @@ class Head {
     return panels.at(to);
   }
 
-  // `reach` is how many keys the block can see.
+  // `reach` is how many keys the block can see. The parts take blocks in turn, back and forth,
+  // because causal blocks differ in length.
   template <typename Body>
-  void for_each_block(const Body& body) {
+  void for_each_block(int64_t part, int64_t parts, const Body& body) {
     const int64_t group = n_.heads / n_.shared_heads;
+    int64_t turn = 0;
     for (int64_t head = shared_ * group; head < (shared_ + 1) * group; ++head) {
       for (int64_t begin = 0; begin < n_.queries; begin += block_) {
+        if (const int64_t own = turn++ % (2 * parts); own != part && own != 2 * parts - 1 - part)
+          continue;
         const Range block{begin, std::min(begin + block_, n_.queries)};
         const int64_t reach = causal_ ? std::min(block.end, n_.keys) : n_.keys;
         const int64_t seen =
@@ -280,8 +297,10 @@ class KeyParts {
   static int64_t count(const Head::Sizes& n, int threads) {
     constexpr int64_t kLeastKeys = 128;
     const int64_t heads = n.batch * n.shared_heads;
-    if (n.queries > kFewRows || heads >= 4 * threads) return 1;
-    return std::clamp<int64_t>(n.keys / kLeastKeys, 1, threads / std::gcd<int64_t>(heads, threads));
+    if (heads >= (n.queries > kFewRows ? threads : 4 * threads)) return 1;
+    const int64_t parts =
+        std::clamp<int64_t>(n.keys / kLeastKeys, 1, threads / std::gcd<int64_t>(heads, threads));
+    return n.queries <= kFewRows || parts > n.blocks() ? parts : 1;
   }
   static int64_t rows(const Head::Sizes& n) { return n.batch * n.queries * n.heads; }
 
@@ -295,9 +314,9 @@ class KeyParts {
   float* output(int64_t part) const { return memory_ + part * rows_ * (features_ + 1); }
   float* log_sums(int64_t part) const { return output(part) + rows_ * features_; }
 
-  void merge(float* merged, float* merged_log_sums) const {
-    std::fill_n(merged, rows_ * features_, 0.0F);
-    for (int64_t row = 0; row < rows_; ++row) {
+  void merge(Range rows, float* merged, float* merged_log_sums) const {
+    std::fill(merged + rows.begin * features_, merged + rows.end * features_, 0.0F);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
       float top = std::numeric_limits<float>::lowest(), total = 0;
       for (int64_t i = 0; i < count_; ++i) top = std::max(top, log_sums(i)[row]);
       for (int64_t i = 0; i < count_; ++i) total += std::exp(log_sums(i)[row] - top);
@@ -325,8 +344,18 @@ class AttentionStep : public Step {
     for (int i = 0; i < std::ssize(call.results); ++i) results_.push_back(call.result(i));
   }
 
+  int64_t work(const int64_t* numbers) const override {
+    const Head::Sizes n = sizes(numbers);
+    const int64_t scores = n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys;
+    return scores * n.features * (op_ == ir::kAttention ? 3 : 7) / 2;
+  }
+
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const Head::Sizes n = sizes(numbers);
+    if (op_ != ir::kAttention) {
+      const int64_t copy = n.batch * n.shared_heads * n.keys * (n.features + n.value_features);
+      return threads * n.scratch_bytes() + 4 * (n.query_parts(threads) - 1) * copy;
+    }
     const int64_t parts = key_parts(numbers, threads);
     return threads * n.scratch_bytes() +
            (parts > 1 ? 4 * parts * KeyParts::rows(n) * (n.value_features + 1) : 0);
@@ -336,9 +365,10 @@ class AttentionStep : public Step {
     std::vector<View> inputs;
     inputs.reserve(inputs_.size());
     for (const Array& input : inputs_) inputs.push_back(input.view(context));
+    if (op_ != ir::kAttention) return backward(context, inputs);
     View output = results_[0].view(context), second = results_[1].view(context);
     std::array<Reshaped, 4> regrouped;
-    if (const Head::Sizes given = sizes(context.numbers); decodes() && given.queries == 1) {
+    if (const Head::Sizes given = sizes(context.numbers); !causal_ && given.queries == 1) {
       const int64_t group = given.heads / given.shared_heads;
       regrouped[0].group_as_queries(output, 2, 1, group);
       regrouped[1].group_as_queries(second, 2, 1, group);
@@ -347,28 +377,19 @@ class AttentionStep : public Step {
     }
     const Head::Sizes n(inputs[ir::kQuery].sizes, inputs[ir::kValue].sizes);
     const int64_t heads = n.batch * n.shared_heads, scratch = n.scratch_bytes();
-    const bool small =
-        n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys * n.features < 100'000;
-    const int threads = small ? 1 : context.threads;
+    const int threads = context.threads;
     const bool drops = *reinterpret_cast<const double*>(inputs[ir::kDropout].data) > 0;
     if (const int64_t count = drops ? 1 : key_parts(context.numbers, threads); count > 1) {
       forward_in_parts(context, inputs, output, second, count, threads);
     } else {
-      const bool divides = op_ == ir::kAttention && heads < 4 * threads &&
-                           n.heads / n.shared_heads * n.queries > kFloatBlock;
-      const int64_t parts = divides ? threads / std::gcd<int64_t>(heads, threads) : 1;
+      const int64_t parts = n.query_parts(threads);
       parallel_for(heads * parts, threads, [&](int64_t task, int thread) {
         Head head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch);
-        if (op_ == ir::kAttention) {
-          head.forward(output, second, task % parts, parts);
-        } else {
-          head.backward(output, second, results_[2].view(context));
-        }
+        head.forward(output, second, task % parts, parts);
       });
     }
     // For a row that is masked throughout, eager gives 0, which keeps NaN out of the gradient.
-    if (op_ == ir::kAttention)
-      std::replace(second.floats(), second.floats() + KeyParts::rows(n), -INFINITY, 0.0F);
+    std::replace(second.floats(), second.floats() + KeyParts::rows(n), -INFINITY, 0.0F);
   }
 
   std::string describe(const int64_t* numbers) const override {
@@ -401,12 +422,38 @@ class AttentionStep : public Step {
       Head(some, false, biased_, task / count, context.scratch + thread * scratch)
           .forward(own_output, own_log_sums, 0, 1);
     });
-    parts.merge(output.floats(), log_sums.floats());
+    const int tasks = threads_for(count * KeyParts::rows(n) * n.value_features, 16384, threads);
+    parallel_for(tasks, threads, [&](int64_t task, int) {
+      parts.merge(share_of(KeyParts::rows(n), tasks, task), output.floats(), log_sums.floats());
+    });
   }
 
-  bool decodes() const { return op_ == ir::kAttention && !causal_; }
+  // Each part after the first has its own copy of the gradients of the keys and of the values.
+  void backward(const Context& context, const std::vector<View>& inputs) const {
+    const Head::Sizes n = sizes(context.numbers);
+    const int64_t parts = n.query_parts(context.threads), scratch = n.scratch_bytes();
+    const int64_t keys = n.batch * n.shared_heads * n.keys,
+                  stride = keys * (n.features + n.value_features);
+    auto* const copies = reinterpret_cast<float*>(context.scratch + context.threads * scratch);
+    const View key_grad = results_[1].view(context), value_grad = results_[2].view(context);
+    parallel_for(n.batch * n.shared_heads * parts, context.threads, [&](int64_t task, int thread) {
+      const int64_t part = task % parts;
+      View own_keys = key_grad, own_values = value_grad;
+      if (part > 0) {
+        own_keys.data = reinterpret_cast<char*>(copies + (part - 1) * stride);
+        own_values.data = own_keys.data + 4 * keys * n.features;
+      }
+      Head(inputs, causal_, biased_, task / parts, context.scratch + thread * scratch)
+          .backward(results_[0].view(context), own_keys, own_values, part, parts);
+    });
+    if (parts == 1) return;
+    add_copies(key_grad.floats(), copies, parts - 1, stride, keys * n.features, context.threads);
+    add_copies(value_grad.floats(), copies + keys * n.features, parts - 1, stride,
+               keys * n.value_features, context.threads);
+  }
+
   int64_t key_parts(const int64_t* numbers, int threads) const {
-    return decodes() ? KeyParts::count(sizes(numbers), threads) : 1;
+    return causal_ ? 1 : KeyParts::count(sizes(numbers), threads);
   }
 
   ir::Op op_;

@@ -77,7 +77,7 @@ void KernelCache::compile_requested(int threads) {
     }
   };
   const bool in_order = dumps(kDumpKernels) || dumps(kDumpAssembly);
-  parallel_for(std::ssize(requests), in_order ? 1 : threads, build, Team::Compiler);
+  parallel_for(std::ssize(requests), in_order ? 1 : threads, build);
   for (size_t i = 0; i < requests.size(); ++i) {
     if (errors[i]) std::rethrow_exception(errors[i]);
     load_object(objects[i], *requests[i].kernel);

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/exec/packed_weights.h"
+#include "backends/cpu/exec/partials.h"
 #include "backends/cpu/gemm/paired.h"
 
 namespace tarry::cpu {
@@ -195,7 +196,10 @@ class InputGradient : public DenseStep {
         }
       };
       if (depth == 0) {
-        gemm.epilogue({0, pixels}, {0, g.in_channels});
+        const int tasks = threads_for(pixels * g.in_channels, 32768, context.threads);
+        parallel_for(tasks, tasks, [&](int64_t task, int) {
+          gemm.epilogue(share_of(pixels, tasks, task), {0, g.in_channels});
+        });
       } else {
         weight = weight.from(multiply_patches(context, patches, std::move(gemm), g.groups), 0);
       }
@@ -248,27 +252,29 @@ class WeightGradient : public ConvolutionStep {
 
     // The GEMM gives [tap, channel] for each filter, and the weight needs [channel, tap].
     float* const result = weight_.view(context).floats();
-    parallel_for(context.threads, size < 16384 ? 1 : context.threads, [&](int64_t task, int) {
-      const Range channels = share_of(g.out_channels, context.threads, task);
-      for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-        float* row = sums + channel * g.patch();
-        for (int64_t part = 1; part < count; ++part)
-          std::transform(row, row + g.patch(), row + part * size, row, std::plus());
-        const Matrix by_tap = Matrix::of(row, depth);
-        if (g.taps() == 1) {
-          std::copy_n(row, g.patch(), result + channel * g.patch());
-        } else {
-          by_tap.transposed().copy({0, depth}, {0, g.taps()}, result + channel * g.patch(),
-                                   g.taps(), false);
-        }
-      }
-    });
+    parallel_for(context.threads, threads_for(count * size, 16384, context.threads),
+                 [&](int64_t task, int) {
+                   const Range channels = share_of(g.out_channels, context.threads, task);
+                   for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+                     float* row = sums + channel * g.patch();
+                     add_copies(row, row + size, count - 1, size, {0, g.patch()});
+                     const Matrix by_tap = Matrix::of(row, depth);
+                     if (g.taps() == 1) {
+                       std::copy_n(row, g.patch(), result + channel * g.patch());
+                     } else {
+                       by_tap.transposed().copy({0, depth}, {0, g.taps()},
+                                                result + channel * g.patch(), g.taps(), false);
+                     }
+                   }
+                 });
   }
 
  private:
   // For a small weight and many pixels, the threads split K, which counts pixels.
   static int64_t parts(const ConvShape& g, int threads) {
-    return g.out_pixels() >= 4 * threads * g.out_channels ? threads : 1;
+    int64_t parts = std::clamp<int64_t>(g.out_pixels() / (4 * g.out_channels), 1, threads);
+    while (threads % parts != 0) --parts;
+    return parts;
   }
 };
 

@@ -90,6 +90,12 @@ ConvolutionStep::ConvolutionStep(const LibraryCall& call)
   }
 }
 
+// Patches cost about as much as their products, and the weight may have to be rearranged.
+int64_t ConvolutionStep::work(const int64_t* numbers) const {
+  const ConvShape g = shape(numbers);
+  return (2 * g.out_pixels() + 16) * g.weights();
+}
+
 std::string ConvolutionStep::describe(const int64_t* numbers) const {
   const auto sizes_of = [&](const Array& array, int depth_axis) {
     std::vector<int64_t> sizes(array.sizes(numbers), array.sizes(numbers) + 5);

@@ -49,6 +49,7 @@ inline int64_t tap_stride(const View& weight) {
 class ConvolutionStep : public GemmStep {
  public:
   explicit ConvolutionStep(const LibraryCall& call);
+  int64_t work(const int64_t* numbers) const override;
   std::string describe(const int64_t* numbers) const override;
 
  protected:

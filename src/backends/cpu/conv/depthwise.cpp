@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/convolution_step.h"
+#include "backends/cpu/exec/partials.h"
 
 namespace tarry::cpu {
 namespace {
@@ -67,7 +68,7 @@ struct Tasks {
   Tasks(const ConvShape& g, int threads)
       : channels(g.in_channels),
         blocks(std::min(ceil_div(g.weights(), 3072), ceil_div(channels, kWidestPanel))),
-        threads(g.out_pixels() * g.weights() < 100'000 ? 1 : threads),
+        threads(threads_for(g.out_pixels() * g.weights(), 100'000, threads)),
         parts(this->threads > 1 ? ceil_div(4 * int64_t{threads}, blocks) : 1) {}
 
   void run(int64_t lines, const std::function<void(int64_t part, Range, Range)>& body) const {
@@ -157,8 +158,7 @@ class DepthwiseStep : public ConvolutionStep {
       for (int64_t line = lines.begin; line < lines.end; ++line)
         runs.run_line(line, grad + line * g.out_width * g.in_channels, g.in_channels);
     });
-    for (int64_t part = 1; part < tasks.parts; ++part)
-      std::transform(sums, sums + g.weights(), sums + part * size, sums, std::plus());
+    add_copies(sums, sums + size, tasks.parts - 1, size, g.weights(), tasks.threads);
     if (width > 1) return match_weights(g, weight, sums, [](float& to, float sum) { to = sum; });
     Matrix::of(sums, 1, g.in_channels)
         .copy({0, g.in_channels}, {0, g.taps()}, weight.floats(), g.taps(), false);

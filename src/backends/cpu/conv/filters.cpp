@@ -31,8 +31,9 @@ void Filters::copy(Range rows, Range columns, float* to, int64_t ld) const {
 // Gives `visit` some channels, and the columns of a panel.
 void Filters::for_each_part(int threads, const std::function<void(Range, Range)>& visit) const {
   const int64_t width = simd().panel_width, panels = ceil_div(columns, width);
+  threads = threads_for(rows() * columns, 16384, threads);
   const int64_t parts = ceil_div(threads, panels);
-  parallel_for(panels * parts, rows() * columns < 16384 ? 1 : threads, [&](int64_t task, int) {
+  parallel_for(panels * parts, threads, [&](int64_t task, int) {
     const int64_t first = task / parts * width;
     visit(share_of(channels, parts, task % parts), {first, std::min(first + width, columns)});
   });

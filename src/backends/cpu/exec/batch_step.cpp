@@ -43,6 +43,12 @@ void BatchStep::add(std::unique_ptr<LoopStep> step) {
   members_.push_back(std::move(step));
 }
 
+int64_t BatchStep::work(const int64_t* numbers) const {
+  int64_t total = 0;
+  for (const auto& member : members_) total += member->work(numbers);
+  return total;
+}
+
 int64_t BatchStep::small_scratch_bytes(const int64_t* numbers) const {
   int64_t bytes = 0;
   for (const auto& member : members_) {
@@ -70,7 +76,7 @@ void BatchStep::run(const Context& context) const {
   }
   if (small_work == 0) return;
   const int64_t scratch = small_scratch_bytes(context.numbers);
-  parallel_for(std::ssize(members_), small_work < kParallelWork ? 1 : context.threads,
+  parallel_for(std::ssize(members_), threads_for(small_work, kParallelWork, context.threads),
                [&](int64_t i, int thread) {
                  if (!members_[i]->is_small(context.numbers)) return;
                  members_[i]->run({context.numbers, context.storages,

@@ -16,6 +16,7 @@ class BatchStep : public Step {
   bool accepts(const LoopStep& step) const;
   void add(std::unique_ptr<LoopStep> step);
 
+  int64_t work(const int64_t* numbers) const override;
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override;
   void run(const Context& context) const override;
   std::string describe(const int64_t* numbers) const override;

@@ -12,6 +12,7 @@ class CallStep : public Step {
   explicit CallStep(const LibraryCall& call)
       : node_(call.id), record_(call.node.as<ir::CallAttrs>().record) {}
 
+  int64_t work(const int64_t*) const override { return 0; }  // its threads are PyTorch's
   void run(const Context& context) const override {
     context.execution.call(record_, [&](size_t i, bool) { return context.storages[reads[i]]; });
   }
@@ -37,6 +38,7 @@ class CheckStep : public Step {
         offender_(call.input(0)),
         bound_(call.numbers.add({call.node.as<ir::CheckAttrs>().bound})) {}
 
+  int64_t work(const int64_t*) const override { return 0; }
   void run(const Context& context) const override {
     const int64_t offender = *reinterpret_cast<const int64_t*>(offender_.view(context).data);
     if (offender == ir::kPassed) return;

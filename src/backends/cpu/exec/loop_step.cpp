@@ -109,18 +109,20 @@ int64_t LoopStep::work(const int64_t* numbers) const {
 
 bool LoopStep::is_small(const int64_t* numbers) const { return work(numbers) < kParallelWork; }
 
-// This depends on sizes and the thread count alone, so that sums come out the same in every run.
-LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
-  Division best;
-  if (threads == 1 || is_small(numbers)) return best;
+// Often only its columns can divide a scatter, so it is cut as finely as cache lines allow.
+int64_t LoopStep::unit_of(int loop) const {
+  return loop < rank_ - 1 ? 1 : scattered_ >= 0 ? 16 : kColumnUnit;
+}
+
+LoopStep::Cut LoopStep::best_cut(const int64_t* numbers, int64_t wanted, const Cut& first) const {
+  Cut best;
   const int64_t* extents = numbers + first_;
-  const int64_t total = work(numbers),
-                wanted = std::min<int64_t>(threads, 2 * total / kParallelWork);
+  const int64_t total = work(numbers) / first.parts;
   double best_time = 1;
   for (int loop = 0; loop < rank_ - (whole_rows_ ? 1 : 0); ++loop) {
     const int64_t* steps = strides(numbers, loop);
-    if (scattered_ >= 0 && steps[scattered_] == 0) continue;
-    const int64_t units = loop == rank_ - 1 ? ceil_div(extents[loop], kColumnUnit) : extents[loop];
+    if (loop == first.loop || (scattered_ >= 0 && steps[scattered_] == 0)) continue;
+    const int64_t units = ceil_div(extents[loop], unit_of(loop));
     const int64_t parts = std::min(wanted, units);
     double time = static_cast<double>(ceil_div(units, parts)) / units;
     bool collides = false;
@@ -129,7 +131,10 @@ LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
       collides = collides || steps[accumulator.operands[0]] == 0;
       partials += accumulator.result.sizes(numbers)[0];
     }
-    if (collides) time += 16.0 * partials * parts / total;
+    // Many partial results are started and folded in parallel.
+    if (collides)
+      time +=
+          16.0 * partials * first.copies * std::min<int64_t>(parts, 2 + 32768 / partials) / total;
     // Threads that share rows also share cache lines and prefetch streams.
     if (loop == rank_ - 1 && extents[loop] < 2048 * parts) time *= 1.3;
     if (time < best_time * 0.95) {
@@ -144,6 +149,15 @@ LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
   return best;
 }
 
+// This depends on sizes and the thread count alone, so that sums come out the same in every run.
+LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
+  const int wanted = threads_for(work(numbers), kParallelWork, threads);
+  if (wanted == 1) return {};
+  const Cut first = best_cut(numbers, wanted, {});
+  const int64_t rest = first.loop < 0 ? 1 : wanted / first.parts;
+  return {first, rest > 1 ? best_cut(numbers, rest, first) : Cut()};
+}
+
 int64_t LoopStep::thread_scratch_bytes(const int64_t* numbers) const {
   const int64_t tiles = std::ssize(staged_) * kTileBytes + round_up(8 * (offsets_ - first_), 64);
   return (transposes_ ? tiles : 0) +
@@ -154,7 +168,7 @@ int64_t LoopStep::scratch_bytes(const int64_t* numbers, int threads) const {
   int64_t bytes = 0;
   for (const Accumulator& accumulator : accumulators_)
     bytes += partials_bytes(accumulator.result.sizes(numbers)[0]);
-  if (bytes > 0) bytes *= divide(numbers, threads).copies;
+  if (bytes > 0) bytes *= divide(numbers, threads).copies();
   return bytes + threads * thread_scratch_bytes(numbers);
 }
 
@@ -224,26 +238,28 @@ void LoopStep::run(const Context& context) const {
     char* partials = context.scratch + context.threads * thread_scratch;
     for (const Accumulator& accumulator : accumulators_) {
       const View result = accumulator.result.view(context);
-      visit(accumulator, Partials{partials, division.copies, accumulator.combine, result});
-      partials += division.copies * partials_bytes(result.sizes[0]);
+      visit(accumulator, Partials{partials, division.copies(), accumulator.combine, result});
+      partials += division.copies() * partials_bytes(result.sizes[0]);
     }
   };
   for_each_accumulator(
       [&](const Accumulator&, const Partials& partials) { partials.start(context.threads); });
-  parallel_for(division.tasks, context.threads, [&](int64_t task, int thread) {
+  parallel_for(division.tasks(), context.threads, [&](int64_t task, int thread) {
     std::array<char*, kMostOperands> pointers;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::array<int64_t, kMostLoops> extents;    // NOLINT(cppcoreguidelines-pro-type-member-init)
     locate(context, pointers.data());
+    const auto& [first, second] = division.cuts;
+    const std::array parts = {task / second.parts, task % second.parts};
+    const int64_t copy = parts[0] % first.copies * second.copies + parts[1] % second.copies;
     for_each_accumulator([&](const Accumulator& accumulator, const Partials& partials) {
-      for (int i : accumulator.operands)
-        pointers[i] = partials.copy(division.copies > 1 ? task : 0) + numbers[offsets_ + i];
+      for (int i : accumulator.operands) pointers[i] = partials.copy(copy) + numbers[offsets_ + i];
     });
     std::copy_n(numbers + first_, rank_, extents.begin());
-    if (division.tasks > 1) {
-      const Range range = share_of(extents[division.loop], division.tasks, task,
-                                   division.loop == rank_ - 1 ? kColumnUnit : 1);
-      extents[division.loop] = range.size();
-      const int64_t* steps = strides(numbers, division.loop);
+    for (int k = 0; k < 2 && division.cuts[k].loop >= 0; ++k) {
+      const Cut& cut = division.cuts[k];
+      const Range range = share_of(extents[cut.loop], cut.parts, parts[k], unit_of(cut.loop));
+      extents[cut.loop] = range.size();
+      const int64_t* steps = strides(numbers, cut.loop);
       for (size_t i = 0; i < storages_.size(); ++i)
         pointers[i] = advanced(pointers[i], steps[i] * range.begin);
     }

@@ -1,9 +1,10 @@
 // Runs a generated kernel over a nest of loops, on as many threads as its work justifies.
 #pragma once
 
+#include <array>
+
 #include "backends/cpu/codegen/kernel_cache.h"
 #include "backends/cpu/exec/step.h"
-#include "backends/cpu/machine/thread_pool.h"
 
 namespace tarry::cpu {
 
@@ -32,14 +33,13 @@ struct LoopNest {
   std::vector<int> packed = {};  // those of its operands that are packed: see KernelOperand
 };
 
-// Work is counted in vector instructions times lanes. Below this, a fork and join costs more.
-constexpr int64_t kParallelWork = 150'000;
 constexpr size_t kMostLoops = 12, kMostOperands = 160;
 
 class LoopStep : public Step {
  public:
   LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels);
 
+  int64_t work(const int64_t* numbers) const override;
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override;
   void run(const Context& context) const override;
   std::string describe(const int64_t* numbers) const override;
@@ -58,7 +58,6 @@ class LoopStep : public Step {
   const Kernel* kernel() const { return kernel_.get(); }
   // Whether it is too little work to divide between threads.
   bool is_small(const int64_t* numbers) const;
-  int64_t work(const int64_t* numbers) const;
 
   // This is set if the step writes only this window, and reads nothing of that storage.
   std::optional<Access> only_store;
@@ -74,15 +73,24 @@ class LoopStep : public Step {
     int operand, element_size;
     bool is_written;
   };
+  // A loop is cut into `parts`. If those would collide, each has a copy of the partial results.
+  struct Cut {
+    int loop = -1;
+    int64_t parts = 1, copies = 1;
+  };
+  // The second cut is for when no loop has enough rounds for all threads.
   struct Division {
-    int loop = 0;
-    int64_t tasks = 1;
-    int64_t copies = 1;  // of the partial results: one for each task if tasks would collide
+    int64_t tasks() const { return cuts[0].parts * cuts[1].parts; }
+    int64_t copies() const { return cuts[0].copies * cuts[1].copies; }
+
+    std::array<Cut, 2> cuts;
   };
 
   const int64_t* strides(const int64_t* numbers, int loop) const {
     return numbers + first_ + rank_ + loop * storages_.size();
   }
+  int64_t unit_of(int loop) const;
+  Cut best_cut(const int64_t* numbers, int64_t wanted, const Cut& first) const;
   Division divide(const int64_t* numbers, int threads) const;
   int64_t thread_scratch_bytes(const int64_t* numbers) const;
   void locate(const Context& context, char** pointers) const;

@@ -20,13 +20,15 @@ constexpr size_t kRemembered = 8;
 
 struct Copies;
 
-// It needs a lock, because any thread may free a buffer.
+// It needs a lock, because any thread may free a buffer, and steps run side by side.
 struct Registry {
   std::mutex& mutex = mutex_of(Rank::PackedWeights);
   std::unordered_set<Copies*> all;
   int64_t bytes = 0;
-  int64_t runs = 0;      // of programs, which are the clock; only the running one uses it
-  int64_t searched = 0;  // no copy was last used before this run
+  int64_t runs = 0;  // of programs, which are the clock
+  std::atomic<int> running = 0;
+  int64_t busy_since = 0;  // the last run that began while no other was running
+  int64_t searched = 0;    // no copy was last used before this run
 };
 
 Registry& registry() {
@@ -75,6 +77,7 @@ void drop_idle_since(int64_t run) {
 
 const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t bytes,
                             const std::function<void(float*)>& pack) {
+  const std::lock_guard lock(registry().mutex);
   auto& packed = allocation_of(buffer).packed;
   if (!packed) packed = std::make_unique<Copies>();
   auto& own = static_cast<Copies&>(*packed);
@@ -86,9 +89,9 @@ const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t b
   if (copy->requests.back() != registry().runs)
     *std::shift_left(copy->requests.begin(), copy->requests.end(), 1) = registry().runs;
   if (!copy->block) {
-    const std::lock_guard lock(registry().mutex);
     const int64_t most = settings().max_packed_bytes.number() - bytes;
-    if (most >= 0 && registry().bytes > most) drop_idle_since(copy->requests.front());
+    if (most >= 0 && registry().bytes > most)
+      drop_idle_since(std::min(copy->requests.front(), registry().busy_since));
     if (registry().bytes > most) return nullptr;
     try {
       copy->block = buffer.device.allocator.allocate(bytes);
@@ -103,10 +106,17 @@ const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t b
   return reinterpret_cast<const float*>(copy->block.data());
 }
 
-void count_program_run() { ++registry().runs; }
+RunningProgram::RunningProgram() {
+  const std::lock_guard lock(registry().mutex);
+  ++registry().runs;
+  if (registry().running++ == 0) registry().busy_since = registry().runs;
+}
+
+RunningProgram::~RunningProgram() { --registry().running; }
 
 void drop_packed_weights() {
   const std::lock_guard lock(registry().mutex);
+  if (registry().running > 0) return;
   for (Copies* copies : registry().all) copies->drop();
   registry().all.clear();
 }

@@ -13,8 +13,16 @@ namespace tarry::cpu {
 const float* packed_weights(runtime::Buffer& buffer, const Words& key, int64_t bytes,
                             const std::function<void(float*)>& pack);
 
-// These must not be called while a step is running.
-void count_program_run();
+// A program holds one while it runs.
+class RunningProgram {
+ public:
+  RunningProgram();
+  ~RunningProgram();
+  RunningProgram(const RunningProgram&) = delete;
+  RunningProgram& operator=(const RunningProgram&) = delete;
+};
+
+// It does nothing while a program runs.
 void drop_packed_weights();
 
 }  // namespace tarry::cpu

@@ -8,8 +8,9 @@ namespace tarry::cpu {
 namespace {
 
 template <typename Body>
-void in_ranges(const View& result, int threads, const Body& body) {
-  const int64_t count = result.sizes[0], tasks = count < 32768 ? 1 : threads;
+void in_ranges(const View& result, int64_t copies, int threads, const Body& body) {
+  const int64_t count = result.sizes[0];
+  const int64_t tasks = threads_for(count * (copies + 1) / 2, 32768, threads);
   ir::with_element(result.dtype, [&](auto element) {
     parallel_for(tasks, threads,
                  [&](int64_t task, int) { body(element, share_of(count, tasks, task, 64)); });
@@ -18,8 +19,16 @@ void in_ranges(const View& result, int threads, const Body& body) {
 
 }  // namespace
 
+void add_copies(float* sums, const float* first, int64_t copies, int64_t stride, int64_t size,
+                int threads) {
+  const int tasks = threads_for(copies * size, 32768, threads);
+  parallel_for(tasks, threads, [&](int64_t task, int) {
+    add_copies(sums, first, copies, stride, share_of(size, tasks, task, 16));
+  });
+}
+
 void Partials::start(int threads) const {
-  in_ranges(result, threads, [&]<typename Element>(Element, Range range) {
+  in_ranges(result, copies, threads, [&]<typename Element>(Element, Range range) {
     using Wide = typename Element::Wide;
     for (int64_t i = 0; i < copies; ++i) {
       std::fill_n(reinterpret_cast<Wide*>(copy(i)) + range.begin, range.size(),
@@ -29,7 +38,7 @@ void Partials::start(int threads) const {
 }
 
 void Partials::fold(int threads) const {
-  in_ranges(result, threads, [&]<typename Element>(Element, Range range) {
+  in_ranges(result, copies, threads, [&]<typename Element>(Element, Range range) {
     using Wide = typename Element::Wide;
     auto* total = reinterpret_cast<Wide*>(data);
     char* const out = result.data;

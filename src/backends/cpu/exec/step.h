@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "backends/cpu/machine/thread_pool.h"
 #include "runtime/exec/execution.h"
 
 namespace tarry::cpu {
@@ -11,6 +12,10 @@ namespace tarry::cpu {
 // Two storages are special. One holds the launch's scalars. The other is based at address 0, so
 // that element indices can be computed in the same way as addresses.
 constexpr int kScalarStorage = 0, kNullStorage = 1, kFirstStorage = 2;
+
+// Work is counted in vector instructions times lanes. With less than this for each thread, a fork
+// and join costs more than it saves.
+constexpr int64_t kParallelWork = 150'000;
 
 struct Storage {
   int64_t slot;  // of the program, or ir::kScratchBuffer for a part of the arena
@@ -37,7 +42,7 @@ class Numbers {
 struct Context {
   const int64_t* numbers;
   char* const* storages;
-  char* scratch;  // as large as any step asked for
+  char* scratch;  // as large as the step asked for
   int threads;
   runtime::Execution& execution;
   // In the body of a loop: the number of rounds so far, and the step's `kept_bytes`.
@@ -81,6 +86,13 @@ class Array {
 class Step {
  public:
   virtual ~Step() = default;
+  // An estimate, which bounds the threads that it gets.
+  virtual int64_t work(const int64_t* numbers) const = 0;
+  // How many times it does that much work, one after another.
+  virtual int64_t rounds(const int64_t* /*numbers*/) const { return 1; }
+  int threads(const int64_t* numbers, int most) const {
+    return threads_for(work(numbers), kParallelWork, most);
+  }
   virtual int64_t scratch_bytes(const int64_t* /*numbers*/, int /*threads*/) const { return 0; }
   // In the body of a loop, this much memory keeps its contents from one round to the next.
   virtual int64_t kept_bytes(const int64_t* /*numbers*/) const { return 0; }

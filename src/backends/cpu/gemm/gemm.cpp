@@ -1,11 +1,10 @@
 #include "backends/cpu/gemm/gemm.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "backends/cpu/gemm/doubles.h"
 #include "backends/cpu/gemm/paired.h"
+#include "backends/cpu/machine/topology.h"
 
 namespace tarry::cpu {
 namespace {
@@ -15,11 +14,12 @@ constexpr int64_t kMostBlockFloats = 192 << 10;
 constexpr int64_t kBufferFloats = 37 << 10;  // for any microkernel's block of A
 constexpr int64_t kMostColumns = 1024, kSumFloats = 32 * (kMostColumns + 16);
 constexpr int64_t kSmallM = 128, kLargestSmallMDepth = 1024;
+constexpr int64_t kFewColumns = 16;  // the unit in which a GEMM with few rows is divided
 constexpr int64_t kParallelFlops = 200'000;
 
 int64_t block_floats() {
   static const int64_t floats =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 8, 48 << 10, kMostBlockFloats);
+      std::clamp<int64_t>(topology().l2_bytes / 8, 48 << 10, kMostBlockFloats);
   return floats;
 }
 
@@ -253,7 +253,7 @@ Grid choose_grid(const Gemm& p, int64_t count, int threads) {
   if (has_few_rows(p)) {
     // There is a task for about each megabyte of B, because a thread may start late.
     const int64_t each = std::clamp<int64_t>(p.columns * p.depth / threads >> 18, 1, 8);
-    return {1, std::min(ceil_div(each * threads, count), ceil_div(p.columns, simd().panel_width))};
+    return {1, std::min(ceil_div(each * threads, count), ceil_div(p.columns, kFewColumns))};
   }
   const Microkernel& kernel = kernel_of(p);
   const int64_t panels = ceil_div(p.columns, simd().panel_width),
@@ -322,10 +322,15 @@ int64_t workspace_bytes() { return 4 * (kBufferFloats + kSumFloats + kMostBlockF
 void Panels::pack(const Matrix& b, float* to, int threads) const {
   const Paired pairs(b, Paired::Side::Right, depth);
   const Matrix from = paired ? pairs.matrix() : b;
-  const int64_t width = simd().panel_width;
-  parallel_for(ceil_div(columns, width), threads, [&](int64_t panel, int) {
-    from.copy({0, rows()}, {panel * width, std::min(columns, (panel + 1) * width)},
-              to + panel * width * rows(), width, true);
+  const int64_t width = simd().panel_width, panels = ceil_div(columns, width),
+                parts = threads == 1 ? 1 : ceil_div(threads, panels);
+  parallel_for(panels * parts, threads, [&](int64_t task, int) {
+    const int64_t first = task / parts * width;
+    const Range some = share_of(rows(), parts, task % parts, 16);
+    if (some.size() > 0) {
+      from.copy(some, {first, std::min(columns, first + width)},
+                to + first * rows() + some.begin * width, width, true);
+    }
   });
 }
 
@@ -352,17 +357,17 @@ void multiply_all(int64_t count, const std::function<Gemm(int64_t)>& gemm, int t
   const Gemm first = gemm(0);
   // A GEMM with few rows is bound by reading B.
   const int64_t rows_worth = std::max<int64_t>(first.rows / kernel_of(first).speed, 8);
-  if (count * rows_worth * first.columns * first.depth < kParallelFlops) threads = 1;
+  threads = threads_for(count * rows_worth * first.columns * first.depth, kParallelFlops, threads);
   const Grid grid = threads > 1 ? choose_grid(first, count, threads) : Grid();
-  const int64_t cells = grid.down * grid.across;
+  const int64_t cells = grid.down * grid.across,
+                column_unit = has_few_rows(first) ? kFewColumns : simd().panel_width;
   const int64_t tasks = cells > 1 ? count * cells : std::min<int64_t>(count, 8 * int64_t{threads});
   parallel_for(tasks, threads, [&](int64_t task, int thread) {
     const Range range = share_of(count * cells, tasks, task);
     for (int64_t i = range.begin; i < range.end; ++i) {
       const Range rows =
           share_of(first.rows, grid.down, i % cells / grid.across, kernel_of(first).tile_rows);
-      const Range columns =
-          share_of(first.columns, grid.across, i % grid.across, simd().panel_width);
+      const Range columns = share_of(first.columns, grid.across, i % grid.across, column_unit);
       char* own = workspace + thread * workspace_bytes();
       if (i < cells) {
         multiply_part(first, rows, columns, own);

@@ -15,6 +15,11 @@ class GroupedMatmulStep : public Step {
         c_(call.result()),
         b_rank_(call.inputs[1].window.rank()) {}
 
+  int64_t work(const int64_t* numbers) const override {
+    const int64_t* a = a_.sizes(numbers);
+    return std::max<int64_t>(a[0], 8) * a[1] * b_.sizes(numbers)[b_rank_ - 1];
+  }
+
   int64_t scratch_bytes(const int64_t*, int threads) const override {
     return threads * workspace_bytes();
   }

@@ -7,9 +7,10 @@
 namespace tarry::cpu {
 namespace {
 
+// With this many rows, packing B on each call costs almost nothing beside the GEMM.
+constexpr int64_t kManyRows = 512;
+
 bool is_worth_caching(const Panels& panels, ir::DType weight, int64_t rows) {
-  // With this many rows, packing B on each call costs almost nothing beside the GEMM.
-  constexpr int64_t kManyRows = 512;
   // A GEMM with few rows reads B unpacked, unless B has to be rounded.
   if (panels.paired && has_fast_pairs())
     return (rows > kFewRows || weight == ir::DType::F32) && rows < kManyRows * pair_kernel()->speed;
@@ -36,8 +37,16 @@ class MatmulStep : public GemmStep {
     if (c.window.sizes[0] == 1) matrix = {c.storage, c.dtype, ir::permuted(c.window, {1, 2})};
   }
 
-  int64_t scratch_bytes(const int64_t*, int threads) const override {
-    return threads * deep_workspace_bytes();
+  int64_t work(const int64_t* numbers) const override {
+    // A few rows take as long as more, since reading B bounds them, and columns fill whole vectors.
+    const int64_t* c = c_.sizes(numbers);
+    return c[0] * std::max<int64_t>(c[1], 8) * round_up(c[2], 16) * a_.sizes(numbers)[2];
+  }
+
+  int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
+    const int64_t* c = c_.sizes(numbers);
+    const int64_t copies = std::max<int64_t>(split_of(numbers, threads) - 1, 0);
+    return threads * workspace_bytes() + copies * round_up(c[1] * c[2], 32) * (in_doubles_ ? 8 : 4);
   }
 
   int64_t kept_bytes(const int64_t* numbers) const override {
@@ -62,8 +71,8 @@ class MatmulStep : public GemmStep {
              .in_doubles = in_doubles_};
       return is_column(context.numbers) ? as_row(std::move(p)) : p;
     };
-    if (splits_depth(context.numbers))
-      return multiply_deep(gemm(0), context.threads, context.scratch);
+    if (const int64_t parts = split_of(context.numbers, context.threads); parts > 0)
+      return multiply_deep(gemm(0), parts, context.threads, context.scratch);
     if (count > 1 && is_tiny(gemm(0))) {
       const bool swapped = is_column(context.numbers);
       return multiply_tiny(gemm(0), count, (swapped ? b : a).strides[0],
@@ -91,13 +100,19 @@ class MatmulStep : public GemmStep {
     return !in_pairs_ && c_.sizes(numbers)[2] == 1 && c_.sizes(numbers)[1] > 1;
   }
 
-  bool splits_depth(const int64_t* numbers) const {
+  // As `depth_parts`. A B that may be kept in panels is split only if one thread would split it
+  // too.
+  int64_t split_of(const int64_t* numbers, int threads) const {
     const int64_t* c = c_.sizes(numbers);
-    return c[0] == 1 && is_deep(c[1], c[2], a_.sizes(numbers)[2]);
+    const bool may_keep = (constant_b_ >= 0 && c[1] < kManyRows) || numbers[rounds_] > 1;
+    if (c[0] != 1) return 0;
+    const int64_t depth = a_.sizes(numbers)[2];
+    if ((may_keep || is_column(numbers)) && depth_parts(c[1], c[2], depth, 1) == 0) return 0;
+    return depth_parts(c[1], c[2], depth, threads);
   }
 
   bool can_use_panels(const int64_t* numbers) const {
-    return !in_doubles_ && !is_column(numbers) && !splits_depth(numbers);
+    return !in_doubles_ && !is_column(numbers) && split_of(numbers, 1) == 0;
   }
 
   // Returns the packed copy of B that is kept with its buffer, if there is one.

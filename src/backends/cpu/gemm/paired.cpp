@@ -58,7 +58,7 @@ void Paired::copy(Range rows, Range columns, float* to, int64_t ld) const {
 
 void pair_panels(const Panels& panels, const float* floats, float* to, int threads) {
   const int64_t width = simd().panel_width;
-  if (panels.depth * panels.columns < 16384) threads = 1;
+  threads = threads_for(panels.depth * panels.columns, 16384, threads);
   parallel_for(ceil_div(panels.columns, width), threads, [&](int64_t i, int) {
     simd().pair_rows(Matrix::of(floats + i * width * panels.depth, width).strided, panels.depth,
                      width, to + i * width * panels.rows(), width);

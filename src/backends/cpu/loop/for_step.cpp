@@ -33,10 +33,20 @@ class ForStep : public Step {
     }
   }
 
+  int64_t work(const int64_t* numbers) const override {
+    // Only the steps of one round can share threads.
+    int64_t most = 0;
+    for (const auto& step : steps_) most = std::max(most, step->work(numbers + body_numbers_));
+    return most;
+  }
+
+  int64_t rounds(const int64_t* numbers) const override { return numbers[rounds_]; }
+
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     int64_t most = 0;
+    const int64_t* body = numbers + body_numbers_;
     for (const auto& step : steps_)
-      most = std::max(most, step->scratch_bytes(numbers + body_numbers_, threads));
+      most = std::max(most, step->scratch_bytes(body, step->threads(body, threads)));
     return lay_out(numbers).end + most;
   }
 
@@ -47,6 +57,9 @@ class ForStep : public Step {
     storages[kScalarStorage] = outer.storages[kScalarStorage];
     Context context{outer.numbers + body_numbers_, storages.data(), outer.scratch + layout.end,
                     outer.threads, outer.execution};
+    std::vector<int> threads(steps_.size());
+    for (size_t i = 0; i < steps_.size(); ++i)
+      threads[i] = steps_[i]->threads(context.numbers, outer.threads);
     for (int64_t round = 0; round < rounds && !runtime::Executor::is_cancelled(); ++round) {
       move_ports(outer, layout, round, ports);
       for (size_t i = 0; i < storages_.size(); ++i) {
@@ -57,6 +70,7 @@ class ForStep : public Step {
       context.round = round;
       for (size_t i = 0; i < steps_.size(); ++i) {
         context.kept = outer.scratch + layout.kept[i];
+        context.threads = threads[i];
         steps_[i]->run(context);
       }
     }

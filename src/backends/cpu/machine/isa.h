@@ -29,6 +29,16 @@ inline Isa isa() {
   return chosen;
 }
 
+// Instructions for narrow types that the CPU has besides, within the same setting.
+struct Extensions {
+  bool bfloat16_dot = false;  // AVX512-BF16, or AArch64's BF16
+  bool mixed_dot = false;     // of unsigned and signed bytes: VNNI, or I8MM
+  bool signed_dot = false;    // AArch64's DotProd
+  bool amx = false;           // for both bfloat16 and int8
+};
+
+const Extensions& extensions();
+
 // How many floats a vector register holds.
 inline int vector_lanes() { return 16 >> static_cast<int>(isa()); }
 

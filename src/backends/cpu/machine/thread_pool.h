@@ -1,38 +1,54 @@
-// The threads that run kernels, and those that compile them.
+// The threads that run kernels and compile them.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 namespace tarry::cpu {
 
-// How many threads can really run at once, given this process's affinity and CPU quota.
-int available_cores();
+// One call of `parallel_for` whose tasks ran in turn, and the nanoseconds that each took.
+struct TimedRegion {
+  int threads;
+  std::vector<int64_t> tasks;
+};
 
-// While `*waiters` is 0, kernels leave one core free for the recording thread. Null turns this off.
-// The division of work into tasks does not change.
-void spare_a_core(const std::atomic<int>* waiters);
+// Changes how this thread's tasks run, for as long as it lives, but not how work is divided.
+class PoolOptions {
+ public:
+  PoolOptions(const std::atomic<int>* waiters, std::vector<TimedRegion>* timed);
+  ~PoolOptions();
+  PoolOptions(const PoolOptions&) = delete;
+  PoolOptions& operator=(const PoolOptions&) = delete;
 
-// The compiler has its own thread pool, because it works while other programs run.
-enum class Team : uint8_t { Kernels, Compiler };
+  // While this points to a 0, one core is left free for the recording thread.
+  const std::atomic<int>* const waiters;
+  // If this is set, the thread runs all tasks itself, and lists their times here.
+  std::vector<TimedRegion>* const timed;
+};
 
-void run_tasks(Team team, int64_t tasks, int threads, void (*run)(const void*, int64_t, int),
+void run_tasks(int64_t tasks, int threads, void (*run)(const void*, int64_t, int),
                const void* body);
 
 // Calls `body(task, thread)` for each task, with `thread < threads`. The caller takes part, and
-// takes over the tasks of helpers that are late, so a busy core delays nobody. `body` must not
-// throw, and only one thread may use a team at a time.
+// takes over the tasks of helpers that are late or have other work, so a busy core delays nobody.
+// Any thread may call it, and so may a task. `body` must not throw.
 template <typename Body>
-void parallel_for(int64_t tasks, int threads, const Body& body, Team team = Team::Kernels) {
+void parallel_for(int64_t tasks, int threads, const Body& body) {
   if (tasks > 1 && threads > 1) {
     const auto run = [](const void* erased, int64_t task, int thread) {
       (*static_cast<const Body*>(erased))(task, thread);
     };
-    run_tasks(team, tasks, threads, run, &body);
+    run_tasks(tasks, threads, run, &body);
   } else {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
   }
+}
+
+// How many threads some work is worth, if `grain` of it pays for each one after the first.
+constexpr int threads_for(int64_t work, int64_t grain, int most) {
+  return static_cast<int>(std::min<int64_t>(1 + work / grain, most));
 }
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -27,9 +27,8 @@ struct Sizes {
   int64_t groups() const { return ceil_div(depth, group); }
   int64_t padded_depth() const { return round_up(depth, ir::kCodeBlock); }
   // A product with few rows is bound by reading the weight.
-  int threads(int most) const {
-    return std::max<int64_t>(rows, 8) * columns * depth < kParallelProducts ? 1 : most;
-  }
+  int64_t work() const { return std::max<int64_t>(rows, 8) * columns * depth; }
+  int threads(int most) const { return threads_for(work(), kParallelProducts, most); }
 };
 
 // Hands out parts of a step's scratch memory. Without any, it only adds up their sizes.
@@ -122,7 +121,7 @@ class IntegerRows {
         scales_(scratch.take<float>(threads * scale_floats_)) {}
 
   void prepare(const View& codes, const Matrix& scales) const {
-    const int64_t tasks = n_.rows * n_.depth < 16384 ? 1 : threads_;
+    const int64_t tasks = threads_for(n_.rows * n_.depth, 16384, threads_);
     parallel_for(tasks, threads_, [&](int64_t task, int) {
       const Range rows = share_of(n_.rows, tasks, task);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -184,6 +183,8 @@ class QuantizedMatmulStep : public GemmStep {
     for (int i = 0; i < std::ssize(call.inputs); ++i) inputs_.push_back(call.input(i));
     matrix = call.results[0];
   }
+
+  int64_t work(const int64_t* numbers) const override { return sizes(numbers).work(); }
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const Sizes n = sizes(numbers);

@@ -5,24 +5,18 @@
 #include "backends/cpu/machine/isa.h"
 #include "ir/library/quantized_matmul.h"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 namespace tarry::cpu {
 namespace {
 
-bool has_vnni() {
+const IntegerKernels& choose_integer_kernels() {
 #if defined(__x86_64__)
-  constexpr unsigned kAvxVnni = 1U << 4;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  if (isa() == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
-  // The cap leaves plain AVX2, so that its kernel can be tested on any newer CPU.
-  return isa() == Isa::Avx2 && isa_cap() != IsaCap::Avx2 &&
-         __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & kAvxVnni) != 0;
-#else
-  return false;
+  if (extensions().amx) return kAmxIntegers;
+  if (extensions().mixed_dot) return quantized_kernels().vnni;
+#elif defined(__aarch64__)
+  if (extensions().mixed_dot) return kI8mmIntegers;
+  if (extensions().signed_dot) return kDotProdIntegers;
 #endif
+  return quantized_kernels().integers;
 }
 
 }  // namespace
@@ -35,8 +29,7 @@ const QuantizedKernels& quantized_kernels() {
 }
 
 const IntegerKernel& integer_kernel(int bits) {
-  static const IntegerKernels& chosen =
-      has_vnni() ? quantized_kernels().vnni : quantized_kernels().integers;
+  static const IntegerKernels& chosen = choose_integer_kernels();
   return bits == 8 ? chosen.bytes : chosen.nibbles;
 }
 

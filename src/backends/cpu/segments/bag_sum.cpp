@@ -13,11 +13,15 @@ class BagSumStep : public Step {
     if (call.inputs.size() > 3) weights_ = call.input(3);
   }
 
+  int64_t work(const int64_t* numbers) const override {
+    return ids_.sizes(numbers)[0] * (sums_.sizes(numbers)[1] + 16);
+  }
+
   void run(const Context& context) const override {
     const View table = table_.view(context), ids = ids_.view(context), sums = sums_.view(context);
     const auto* starts = reinterpret_cast<const int64_t*>(starts_.view(context).data);
     const int64_t bags = sums.sizes[0], columns = sums.sizes[1], count = ids.sizes[0];
-    const int64_t tasks = count * (columns + 16) < kParallelWork ? 1 : 4 * context.threads;
+    const int64_t tasks = context.threads == 1 ? 1 : 4 * context.threads;
     parallel_for(tasks, context.threads, [&](int64_t task, int) {
       Bag bag{.table = table.floats(),
               .rows = table.sizes[0],

@@ -110,6 +110,11 @@ class ScanStep : public Step {
         input_(around_axis(call.inputs[0], attrs_.axis, call.numbers)),
         result_(around_axis(call.results[0], attrs_.axis, call.numbers)) {}
 
+  int64_t work(const int64_t* numbers) const override {
+    const int64_t* sizes = input_.sizes(numbers);
+    return sizes[0] * sizes[1] * sizes[2] * 16;
+  }
+
   int64_t scratch_bytes(const int64_t*, int threads) const override {
     return 8 * kColumns * threads;
   }

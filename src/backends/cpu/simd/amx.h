@@ -1,4 +1,5 @@
-// GEMM on bfloat16 pairs in AMX's eight tile registers, each of 16 rows of 64 bytes.
+// GEMM on pairs of bfloat16s, or on quads of bytes, in AMX's eight tile registers. Each has 16 rows
+// of 64 bytes. Both kinds of operand are moved as if they were floats.
 //
 // `Tiles` supplies the instructions, so that tests can run all of this on a scalar model of them.
 #pragma once
@@ -181,6 +182,14 @@ struct Amx {
   template <int kSum, int kLeft, int kRight>
   static TARRY_INLINE void multiply() {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSum), "i"(kLeft), "i"(kRight));
+  }
+};
+
+// Signed bytes on the left, unsigned ones on the right, and sums of int32.
+struct AmxQuads : Amx {
+  template <int kSum, int kLeft, int kRight>
+  static TARRY_INLINE void multiply() {
+    asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSum), "i"(kLeft), "i"(kRight));
   }
 };
 #endif

@@ -29,6 +29,8 @@ TARRY_INLINE void multiply_add(Floats& sum, Floats a, Floats b) {
   if constexpr (kForm == Form::Pairs) {
 #if defined(__AVX512F__)
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__aarch64__)
+    asm(".arch armv8.2-a+bf16\n bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
 #endif
   } else if constexpr (kForm == Form::Doubles) {
     sum = (Floats)((Doubles)sum + (Doubles)a * (Doubles)b);

@@ -18,8 +18,9 @@ TARRY_INLINE Ints signed_byte(Words quads, int i) { return (Ints)(quads << (24 -
 
 // Each kind of dot product adds the products of four unsigned and four signed bytes to a lane.
 struct ExactDot {
-  static constexpr bool kSaturates = false;  // see `Spill`
-  static constexpr bool kNarrow = false;     // its sums hold only one block
+  static constexpr bool kSaturates = false;     // see `Spill`
+  static constexpr bool kNarrow = false;        // its sums hold only one block
+  static constexpr bool kUndoesOffset = false;  // of the weight's codes, so that no sum needs to
   static TARRY_INLINE Words finish(Words sum) { return sum; }
 };
 
@@ -75,6 +76,25 @@ TARRY_INLINE unsigned nonzero_lanes(Words x) {
   return _mm256_movemask_ps((__m256)(x != 0));
 #endif
 }
+#elif defined(__aarch64__)
+// This instruction takes only signed bytes, which nibbles with their offset are too.
+template <bool kBytes>
+struct SignedDot : ExactDot {
+  static constexpr bool kUndoesOffset = kBytes;
+  static TARRY_INLINE void add(Words& sum, Words unsigned_quads, Words signed_quads) {
+    asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum)
+        : "w"(kBytes ? unsigned_quads ^ 0x80808080 : unsigned_quads), "w"(signed_quads));
+  }
+};
+
+struct MixedDot : ExactDot {
+  static TARRY_INLINE void add(Words& sum, Words unsigned_quads, Words signed_quads) {
+    asm(".arch armv8.2-a+i8mm\n usdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum)
+        : "w"(unsigned_quads), "w"(signed_quads));
+  }
+};
 #endif
 
 inline void pack_quads(const Codes& codes, uint32_t* to) {
@@ -118,7 +138,7 @@ void prepare_quads(const uint8_t* codes, int64_t depth, int bits, const QuadRows
     }
     uint32_t sum = 0;
     for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
-    to.offsets[group] = 0 - (sum << (bits - 1));
+    to.offsets[group] = Dot::kUndoesOffset ? 0 : 0 - (sum << (bits - 1));
   }
   *spill = {INT32_MAX, 0};
 }
@@ -218,7 +238,7 @@ void prepare_row(const int8_t* codes, const float* scales, const Codes& b, uint3
         parts[kRowGroups][i] = static_cast<uint32_t>(group);
       }
     }
-    for (int part = kFirstQuads; part <= kSecondQuads; ++part)
+    for (int part = kFirstQuads; part <= kSecondQuads && !Dot::kUndoesOffset; ++part)
       parts[kRowOffsets] -= (Words)(pair_sum(parts[part], 0) + pair_sum(parts[part], 1))
                             << (b.bits - 1);
     if (Dot::kSaturates) parts[kFirstQuads] ^= parts[kSecondQuads] = spills_of(parts[kFirstQuads]);

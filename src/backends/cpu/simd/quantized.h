@@ -85,5 +85,7 @@ struct QuantizedKernels {
 };
 
 extern const QuantizedKernels kQuantizedAvx512, kQuantizedAvx2, kQuantizedBaseline;
+// The first goes with the table for AVX-512, and the others with AArch64's baseline.
+extern const IntegerKernels kAmxIntegers, kDotProdIntegers, kI8mmIntegers;
 
 }  // namespace tarry::cpu

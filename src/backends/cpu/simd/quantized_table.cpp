@@ -1,5 +1,5 @@
 // Built several times, with TARRY_QUANTIZED naming the table to define. See vector.h for the rules.
-#include "backends/cpu/simd/quads.h"
+#include "backends/cpu/simd/amx_quads.h"
 
 namespace tarry::cpu {
 
@@ -12,6 +12,13 @@ const QuantizedKernels TARRY_QUANTIZED = {.multiply_few = multiply_few_codes,
 #else
                                           .integers = kIntegerKernels<PortableDot>,
                                           .vnni = {}};
+#endif
+
+#if defined(__AVX512F__)
+const IntegerKernels kAmxIntegers = kTiledIntegerKernels<AmxQuads, VnniDot>;
+#elif defined(__aarch64__)
+const IntegerKernels kDotProdIntegers = kIntegerKernels<SignedDot<true>, SignedDot<false> >,
+                     kI8mmIntegers = kIntegerKernels<MixedDot>;
 #endif
 
 }  // namespace tarry::cpu

@@ -135,6 +135,6 @@ struct Simd {
 constexpr int kFewRows = 4, kWidestPanel = 64, kWidestGroup = 8;
 
 extern const Simd kAvx512, kAvx2, kBaseline;
-extern const Microkernel kAmx, kAvx512Pairs;
+extern const Microkernel kAmx, kAvx512Pairs, kNeonPairs;
 
 }  // namespace tarry::cpu

@@ -32,6 +32,8 @@ const Simd TARRY_SIMD = {.lanes = kLanes,
 
 #if defined(__AVX512F__)
 const Microkernel kAvx512Pairs = kVectorKernel<Form::Pairs>, kAmx = kTileKernel<Amx>;
+#elif defined(__aarch64__)
+const Microkernel kNeonPairs = kVectorKernel<Form::Pairs>;
 #endif
 
 }  // namespace tarry::cpu

@@ -8,6 +8,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace tarry::cpu {
@@ -70,6 +72,8 @@ TARRY_INLINE Floats widen(const Float16*, Shorts bits) {
   return _mm512_cvtph_ps((__m256i)bits);
 #elif defined(__AVX2__)
   return _mm256_cvtph_ps((__m128i)bits);
+#elif defined(__aarch64__)
+  return vcvt_f32_f16((float16x4_t)bits);
 #else
   const Words wide = __builtin_convertvector(bits, Words), shifted = (wide & 0x7fff) << 13;
   const Words magnitude =
@@ -150,6 +154,8 @@ TARRY_INLINE Floats permute(Floats x, Ints lanes) {
   return _mm512_permutexvar_ps((__m512i)lanes, x);
 #elif defined(__AVX2__)
   return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+#elif defined(__aarch64__)
+  return (Floats)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)((lanes & 3) * 0x04040404 + 0x03020100));
 #else
   return Floats{x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
 #endif
@@ -221,6 +227,8 @@ TARRY_INLINE Pairs multiply_words(Pairs a, Pairs b) {
   return (Pairs)_mm512_mul_epu32((__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
   return (Pairs)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+#elif defined(__aarch64__)
+  return vmull_u32(vmovn_u64(a), vmovn_u64(b));
 #else
   return (a & 0xffffffff) * (b & 0xffffffff);
 #endif

@@ -10,6 +10,7 @@ namespace tarry::cpu {
 
 // A task with fewer elements than this costs more to start than it saves.
 constexpr int64_t kLeastSortTask = 4096;
+constexpr int64_t kSortWork = 36;  // for each item, as `Step::work` counts
 
 template <typename Key>
 struct SortItem {

@@ -139,6 +139,10 @@ class SortStep : public Step {
         values_(call.rows_of(call.results[0])),
         indices_(call.rows_of(call.results[1])) {}
 
+  int64_t work(const int64_t* numbers) const override {
+    return input_.sizes(numbers)[0] * input_.sizes(numbers)[1] * kSortWork;
+  }
+
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const Partition partition(input_.sizes(numbers), dtype_, stable_, threads);
     return partition.tasks * partition.task_bytes();

@@ -43,6 +43,10 @@ class TopKStep : public Step {
         values_(call.rows_of(call.results[0])),
         indices_(call.rows_of(call.results[1])) {}
 
+  int64_t work(const int64_t* numbers) const override {
+    return input_.sizes(numbers)[0] * input_.sizes(numbers)[1] * kSortWork;
+  }
+
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     return tasks(numbers, threads) * task_bytes(numbers);
   }
