@@ -143,7 +143,7 @@ TEST_P(Threads, StepsSideBySideKeepTheirOwnMemory) {
 }
 
 struct Idle : cpu::Step {
-  int64_t work(const int64_t*) const override { return (wanted - 1) * cpu::kParallelWork; }
+  int64_t work(const int64_t*) const override { return wanted * cpu::kParallelWork / 2; }
   int64_t scratch_bytes(const int64_t*, int threads) const override { return 64 * threads; }
   void run(const cpu::Context&) const override {}
   std::string describe(const int64_t*) const override { return ""; }

@@ -346,8 +346,8 @@ class AttentionStep : public Step {
 
   int64_t work(const int64_t* numbers) const override {
     const Head::Sizes n = sizes(numbers);
-    const int64_t scores = n.batch * n.heads * std::max<int64_t>(n.queries, 4) * n.keys;
-    return scores * n.features * (op_ == ir::kAttention ? 3 : 7) / 2;
+    const int64_t scores = n.batch * n.heads * std::max<int64_t>(n.queries, 4) * (n.keys + 16);
+    return scores * (n.features + 16) * (op_ == ir::kAttention ? 3 : 7) / 2;
   }
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {

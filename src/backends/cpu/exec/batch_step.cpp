@@ -49,16 +49,23 @@ int64_t BatchStep::work(const int64_t* numbers) const {
   return total;
 }
 
-int64_t BatchStep::small_scratch_bytes(const int64_t* numbers) const {
+// Members with less work are each one task. The others are divided, one after another.
+int64_t BatchStep::least_divided(const int64_t* numbers, int threads) const {
+  return std::max(kParallelWork, work(numbers) / threads / 8);
+}
+
+int64_t BatchStep::task_scratch_bytes(const int64_t* numbers, int64_t limit) const {
   int64_t bytes = 0;
   for (const auto& member : members_) {
-    if (member->is_small(numbers)) bytes = std::max(bytes, member->scratch_bytes(numbers, 1));
+    if (member->work(numbers) < limit) bytes = std::max(bytes, member->scratch_bytes(numbers, 1));
   }
   return bytes;
 }
 
 int64_t BatchStep::scratch_bytes(const int64_t* numbers, int threads) const {
-  int64_t bytes = members_.size() > 1 ? threads * small_scratch_bytes(numbers) : 0;
+  int64_t bytes = members_.size() > 1
+                      ? threads * task_scratch_bytes(numbers, least_divided(numbers, threads))
+                      : 0;
   for (const auto& member : members_)
     bytes = std::max(bytes, member->scratch_bytes(numbers, threads));
   return bytes;
@@ -66,19 +73,20 @@ int64_t BatchStep::scratch_bytes(const int64_t* numbers, int threads) const {
 
 void BatchStep::run(const Context& context) const {
   if (members_.size() == 1) return members_[0]->run(context);
+  const int64_t limit = least_divided(context.numbers, context.threads);
   int64_t small_work = 0;
   for (const auto& member : members_) {
-    if (member->is_small(context.numbers)) {
-      small_work += member->work(context.numbers);
+    if (const int64_t own = member->work(context.numbers); own < limit) {
+      small_work += own;
     } else {
       member->run(context);
     }
   }
   if (small_work == 0) return;
-  const int64_t scratch = small_scratch_bytes(context.numbers);
+  const int64_t scratch = task_scratch_bytes(context.numbers, limit);
   parallel_for(std::ssize(members_), threads_for(small_work, kParallelWork, context.threads),
                [&](int64_t i, int thread) {
-                 if (!members_[i]->is_small(context.numbers)) return;
+                 if (members_[i]->work(context.numbers) >= limit) return;
                  members_[i]->run({context.numbers, context.storages,
                                    context.scratch + thread * scratch, 1, context.execution});
                });

@@ -23,7 +23,8 @@ class BatchStep : public Step {
   std::vector<const Step*> parts() const override;
 
  private:
-  int64_t small_scratch_bytes(const int64_t* numbers) const;
+  int64_t least_divided(const int64_t* numbers, int threads) const;
+  int64_t task_scratch_bytes(const int64_t* numbers, int64_t limit) const;
 
   std::vector<std::unique_ptr<LoopStep>> members_;
   bool in_sequence_ = true;  // each member writes only to the part of one buffer after the last

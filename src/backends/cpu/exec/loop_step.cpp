@@ -107,8 +107,6 @@ int64_t LoopStep::work(const int64_t* numbers) const {
                          std::multiplies());
 }
 
-bool LoopStep::is_small(const int64_t* numbers) const { return work(numbers) < kParallelWork; }
-
 // Often only its columns can divide a scatter, so it is cut as finely as cache lines allow.
 int64_t LoopStep::unit_of(int loop) const {
   return loop < rank_ - 1 ? 1 : scattered_ >= 0 ? 16 : kColumnUnit;

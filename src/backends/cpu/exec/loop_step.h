@@ -56,8 +56,6 @@ class LoopStep : public Step {
   // Finds an epilogue's float operand with the layout of C, outside the storage `except`.
   const float* operand_like_result(const Context& context, int except) const;
   const Kernel* kernel() const { return kernel_.get(); }
-  // Whether it is too little work to divide between threads.
-  bool is_small(const int64_t* numbers) const;
 
   // This is set if the step writes only this window, and reads nothing of that storage.
   std::optional<Access> only_store;

@@ -13,8 +13,7 @@ namespace tarry::cpu {
 // that element indices can be computed in the same way as addresses.
 constexpr int kScalarStorage = 0, kNullStorage = 1, kFirstStorage = 2;
 
-// Work is counted in vector instructions times lanes. With less than this for each thread, a fork
-// and join costs more than it saves.
+// Work is counted in vector instructions times lanes. Below this, a fork and join costs more.
 constexpr int64_t kParallelWork = 150'000;
 
 struct Storage {

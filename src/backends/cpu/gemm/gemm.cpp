@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/gemm/doubles.h"
 #include "backends/cpu/gemm/paired.h"
@@ -266,13 +267,23 @@ Grid choose_grid(const Gemm& p, int64_t count, int threads) {
                 a_cost = (a_in_place ? 2 : 12) * kernel.speed;
   Grid best;
   int64_t least = INT64_MAX;
-  for (int64_t down = 1; down <= std::min<int64_t>(threads, tiles); ++down) {
-    for (int64_t across = blocks; across < blocks + threads && across <= panels; ++across) {
-      const int64_t rows = ceil_div(tiles, down) * kernel.tile_rows;
-      const int64_t columns = std::min(p.columns, ceil_div(panels, across) * simd().panel_width);
-      const int64_t cost = ceil_div(count * down * across, threads) *
-                           (rows * columns + b_cost * columns + a_cost * rows);
-      if (cost < least) least = cost, best = {down, across};
+  for (int64_t across = blocks; across < blocks + threads && across <= panels; ++across) {
+    const int64_t columns = std::min(p.columns, ceil_div(panels, across) * simd().panel_width);
+    if (across > blocks && ceil_div(panels, across) == ceil_div(panels, across - 1) &&
+        count * across % threads != 0) {
+      continue;
+    }
+    // The best number of rows fills the threads a few times over, or exactly.
+    const int64_t line = count * across, turns = ceil_div(line, threads);
+    for (int64_t down :
+         {turns * threads / line, (turns + 1) * threads / line, (turns + 2) * threads / line,
+          threads / std::gcd<int64_t>(line, threads)}) {
+      const int64_t own_tiles = ceil_div(tiles, std::min<int64_t>(down, threads));
+      const int64_t rows = own_tiles * kernel.tile_rows;
+      down = ceil_div(tiles, own_tiles);
+      const int64_t cost =
+          ceil_div(line * down, threads) * (rows * columns + b_cost * columns + a_cost * rows);
+      if (cost < least || (cost == least && down < best.down)) least = cost, best = {down, across};
     }
   }
   // Extra tasks balance the load between threads, so they are added while they cost little.

@@ -8,14 +8,15 @@ namespace tarry::cpu {
 namespace {
 
 // With this many rows, packing B on each call costs almost nothing beside the GEMM.
-constexpr int64_t kManyRows = 512;
+int64_t many_rows(int threads) { return 256 * int64_t{std::max(threads, 2)}; }
 
-bool is_worth_caching(const Panels& panels, ir::DType weight, int64_t rows) {
+bool is_worth_caching(const Panels& panels, ir::DType weight, int64_t rows, int threads) {
   // A GEMM with few rows reads B unpacked, unless B has to be rounded.
   if (panels.paired && has_fast_pairs())
-    return (rows > kFewRows || weight == ir::DType::F32) && rows < kManyRows * pair_kernel()->speed;
+    return (rows > kFewRows || weight == ir::DType::F32) &&
+           rows < many_rows(threads) * pair_kernel()->speed;
   // A packed copy of a half weight would be twice its size, so it is not cached.
-  return weight == ir::DType::F32 && rows > kFewRows && rows < kManyRows;
+  return weight == ir::DType::F32 && rows > kFewRows && rows < many_rows(threads);
 }
 
 Matrix matrix_of(const View& view, int64_t batch) {
@@ -104,7 +105,7 @@ class MatmulStep : public GemmStep {
   // too.
   int64_t split_of(const int64_t* numbers, int threads) const {
     const int64_t* c = c_.sizes(numbers);
-    const bool may_keep = (constant_b_ >= 0 && c[1] < kManyRows) || numbers[rounds_] > 1;
+    const bool may_keep = (constant_b_ >= 0 && c[1] < many_rows(threads)) || numbers[rounds_] > 1;
     if (c[0] != 1) return 0;
     const int64_t depth = a_.sizes(numbers)[2];
     if ((may_keep || is_column(numbers)) && depth_parts(c[1], c[2], depth, 1) == 0) return 0;
@@ -119,7 +120,7 @@ class MatmulStep : public GemmStep {
   const float* cached(const Context& context, const Panels& panels) const {
     const View b = b_.view(context);
     if (constant_b_ < 0 || b.strides[0] != 0 || !can_use_panels(context.numbers) ||
-        !is_worth_caching(panels, b.dtype, a_.sizes(context.numbers)[1])) {
+        !is_worth_caching(panels, b.dtype, a_.sizes(context.numbers)[1], context.threads)) {
       return nullptr;
     }
     runtime::Buffer& buffer = context.execution.buffer(constant_b_);

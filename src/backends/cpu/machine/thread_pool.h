@@ -46,9 +46,9 @@ void parallel_for(int64_t tasks, int threads, const Body& body) {
   }
 }
 
-// How many threads some work is worth, if `grain` of it pays for each one after the first.
+// How many threads some work is worth, if it takes `grain` to keep two busy.
 constexpr int threads_for(int64_t work, int64_t grain, int most) {
-  return static_cast<int>(std::min<int64_t>(1 + work / grain, most));
+  return static_cast<int>(std::clamp<int64_t>(2 * work / grain, 1, most));
 }
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
