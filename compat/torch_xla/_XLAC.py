@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_xla import _steps, backends
+from torch_xla import _sharding, _steps, backends
 from torch_xla._engine import tarry
 from torch_xla._sharding import get_xla_sharding_spec as _get_xla_sharding_spec  # noqa: F401
 from torch_xla._sharding import get_xla_sharding_type as _get_xla_sharding_type  # noqa: F401
 from torch_xla.core import xla_model as xm
 from torch_xla.debug import metrics
 
+_global_tensor_from_cpu_shards = _sharding.global_tensor_from_cpu_shards
 _xla_set_mat_mul_precision = backends.set_mat_mul_precision
 _xla_get_mat_mul_precision = backends.get_mat_mul_precision
 _xla_wait_device_ops = xm.wait_device_ops

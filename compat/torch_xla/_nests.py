@@ -1,7 +1,7 @@
 """Moves the tensors inside checkpoints, payloads and other nested data."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -13,8 +13,25 @@ from torch_xla._engine import resolve
 Item = TypeVar("Item")
 
 
+class DataWrapper:
+    """A base for containers that list their tensors themselves."""
+
+    def get_tensors(self) -> Sequence[Any]:
+        raise NotImplementedError(f"{type(self).__name__} has to define get_tensors")
+
+    def from_tensors(self, tensors: Sequence[Any]) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has to define from_tensors")
+
+
 def replace(kind: type[Item], function: Callable[[Item], Any], data: Any) -> Any:
-    """Replaces each item of a kind. Only the containers and objects that hold one are copied."""
+    """Replaces each item of a kind, but for the keys of dicts."""
+    return replace_selected(lambda item: isinstance(item, kind), function, data, in_keys=False)
+
+
+def replace_selected(
+    select: Callable[[Any], bool], function: Callable[[Any], Any], data: Any, in_keys: bool
+) -> Any:
+    """Only the containers and objects that hold a changed item are copied."""
     done: dict[int, tuple[Any, Any]] = {}  # keeps the originals alive, so that no id is reused
 
     def visit(item: Any) -> Any:
@@ -26,14 +43,28 @@ def replace(kind: type[Item], function: Callable[[Item], Any], data: Any) -> Any
     def replacements(items: Any) -> dict[Any, Any]:
         return {key: new for key, old in items if (new := visit(old)) is not old}
 
+    def rebuild_dict(old: dict[Any, Any]) -> dict[Any, Any]:
+        entries = [(visit(key) if in_keys else key, visit(value)) for key, value in old.items()]
+        pairs = list(zip(entries, old.items(), strict=True))
+        has_new_keys = any(new[0] is not key for new, (key, _) in pairs)
+        if not has_new_keys and all(new[1] is value for new, (_, value) in pairs):
+            return old
+        result = copy.copy(old)  # keeps a state dict's `_metadata`
+        if has_new_keys:
+            result.clear()
+        for key, value in entries:
+            result[key] = value
+        return result
+
     def rebuild(item: Any) -> Any:
-        if isinstance(item, kind):
+        if select(item):
             return function(item)
-        if isinstance(item, dict):
-            if changed := replacements(item.items()):
-                item = copy.copy(item)  # keeps a state dict's `_metadata`
-                for key, value in changed.items():
-                    item[key] = value
+        if isinstance(item, DataWrapper):
+            tensors = list(item.get_tensors())
+            if (new := visit(tensors)) is not tensors:
+                item = item.from_tensors(new)
+        elif isinstance(item, dict):
+            item = rebuild_dict(item)
         elif isinstance(item, list | tuple | set):
             if changed := replacements(enumerate(item)):
                 values = [changed.get(index, old) for index, old in enumerate(item)]

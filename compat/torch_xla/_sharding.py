@@ -2,7 +2,8 @@
 
 import enum
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -39,6 +40,34 @@ def get_xla_sharding_spec(tensor: Tensor) -> str:
         grid, ending = [*grid, len(groups[0])], " last_tile_dim_replicate"
     devices = ",".join(str(device) for group in groups for device in sorted(group))
     return f"{{devices=[{','.join(map(str, grid))}]{devices}{ending}}}"
+
+
+def global_tensor_from_cpu_shards(
+    shards: Sequence[Tensor], sharding: Any, global_shape: Sequence[int] | None = None
+) -> Tensor:
+    """Takes a shard for each device, in the devices' order. `global_shape` cuts off padding."""
+    count = len(sharding.mesh.device_ids)
+    if len(shards) != count or any(shard.shape != shards[0].shape for shard in shards):
+        shapes = [list(shard.shape) for shard in shards]
+        raise RuntimeError(f"each of {count} devices needs one shard of one shape, not {shapes}")
+    sizes, axes = tuple(shards[0].shape), sharding.mesh.resolve(sharding.partition_spec)
+    if not any(axes):
+        axes = [[] for _ in sizes]
+    padded = tarry.spmd.Sharding(sizes, sharding.mesh, axes)
+    shape = tuple(map(operator.mul, sizes, padded.tiles) if global_shape is None else global_shape)
+    split = tarry.spmd.Sharding(shape, sharding.mesh, axes)
+    if not len(shape) == len(sizes) == len(axes) or split.shard_shape != sizes:
+        raise RuntimeError(
+            f"shards of shape {list(sizes)} do not make a tensor of shape {list(shape)} with the "
+            f"partition spec {sharding.partition_spec}"
+        )
+    whole = shards[0].new_empty(shape)
+    for tile, devices in split.devices_by_tile().items():
+        part = whole[split.slices(tile)]
+        part.copy_(shards[min(devices)].detach()[tuple(map(slice, part.shape))])
+    result = whole.to(tarry.device())
+    split.apply(result)
+    return result
 
 
 def for_tarry(input_sharding: Any) -> Any:

@@ -26,6 +26,11 @@ def device(index: int | None = None) -> torch.device:
     return tarry.device(index)
 
 
+def xla_device(n: int | None = None) -> torch.device:
+    """The name that older releases of PyTorch/XLA had for `torch_xla.device`."""
+    return device(n)
+
+
 def devices() -> list[torch.device]:
     if not _engine.has_device():
         return []

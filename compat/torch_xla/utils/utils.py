@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 from torch_xla import _nests, _variables
+from torch_xla._nests import DataWrapper as DataWrapper
 
 # Made-up data
 
@@ -79,33 +80,11 @@ class FnDataGenerator(_Samples):
 # Nested data
 
 
-class DataWrapper:
-    """A base for containers that list their tensors themselves."""
-
-    def get_tensors(self) -> Sequence[Any]:
-        raise NotImplementedError(f"{type(self).__name__} has to define get_tensors")
-
-    def from_tensors(self, tensors: Sequence[Any]) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} has to define from_tensors")
-
-
 def for_each_instance_rewrite(
     value: Any, select_fn: Callable[[Any], bool], fn: Callable[[Any], Any]
 ) -> Any:
     """Replaces each selected item by `fn` of it. Only the containers that change are copied."""
-
-    class Selecting(type):
-        def __instancecheck__(cls, item: Any) -> bool:
-            return select_fn(item) or isinstance(item, DataWrapper)
-
-    def rewrite(item: Any) -> Any:
-        if select_fn(item):
-            return fn(item)
-        old = list(item.get_tensors())
-        new = for_each_instance_rewrite(old, select_fn, fn)
-        return item if new is old else item.from_tensors(new)
-
-    return _nests.replace(Selecting("Selected", (), {}), rewrite, value)
+    return _nests.replace_selected(select_fn, fn, value, in_keys=True)
 
 
 def for_each_instance(

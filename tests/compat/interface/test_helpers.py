@@ -10,6 +10,7 @@ import torch
 
 import torch_xla.core.xla_model as xm
 import torch_xla.utils.utils as xu
+from torch_xla.distributed.fsdp import checkpoint_module
 from torch_xla.utils import dlpack
 
 
@@ -35,6 +36,30 @@ def test_an_arena_converts_everything_at_once():
     assert [(each.device.type, each.item()) for each in found] == [("xla", i) for i in range(3)]
     with pytest.raises(ValueError, match="0 results for 3 items"):
         xm.ToXlaTensorArena(lambda _: [], torch.is_tensor).transform(data)
+
+
+def test_a_wrapper_is_sent_by_its_own_methods():
+    (moved,) = xm.send_cpu_data_to_device(Batch(torch.ones(2)), "xla").get_tensors()
+    assert (moved.device.type, moved.tolist()) == ("xla", [1, 1])
+
+
+def test_rewriting_reaches_keys_and_keeps_their_order():
+    data = {"a": 1, 2: {"b": "c"}, 3: 4}
+    rewritten = xu.for_each_instance_rewrite(data, lambda x: isinstance(x, str), str.upper)
+    assert list(rewritten.items()) == [("A", 1), (2, {"B": "C"}), (3, 4)]
+    assert data == {"a": 1, 2: {"b": "c"}, 3: 4}
+
+
+def test_a_checkpointed_module_runs_to_its_end_again():
+    class Logged(torch.nn.Module):
+        def forward(self, x):
+            y = x.exp() + 1
+            ends.append(y.detach())
+            return y
+
+    ends = []
+    checkpoint_module(Logged())(torch.ones(2, device="xla", requires_grad=True)).sum().backward()
+    assert len(ends) == 2 and torch.equal(*ends)
 
 
 @pytest.mark.parametrize("device", ["cpu", "xla"])

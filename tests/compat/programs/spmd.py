@@ -9,6 +9,7 @@ import signal
 import sys
 
 import problem
+import pytest
 import torch
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
@@ -84,6 +85,25 @@ def check_checkpoints(model, optimizer):
     assert weight["weight"].unique().tolist() == [4]
 
 
+def check_tensors_made_of_shards():
+    mesh, whole = xs.Mesh(range(COUNT)[::-1], (COUNT,)), torch.randn(4 * COUNT - 1, 3)
+    marked = xs.mark_sharding(whole.to("xla"), mesh, (0, None))
+    shards, sharding = (
+        [shard.data for shard in marked.local_shards],
+        mesh.get_op_sharding((0, None)),
+    )
+    join = torch_xla._XLAC._global_tensor_from_cpu_shards
+    joined = join(shards, sharding, whole.shape)
+    assert torch.equal(joined.cpu(), whole) and spec_of(joined) == marked.sharding_spec
+    assert len(join(shards, sharding)) == COUNT * len(shards[0])
+    for bad in ((shards * 2, sharding), (shards, sharding, (99, 3)), (shards, sharding, (3,))):
+        with pytest.raises(RuntimeError, match="shard"):
+            join(*bad)
+    plain, same = xs.shard_as((whole + 1).to("xla"), joined)
+    assert spec_of(plain) == spec_of(same) == spec_of(joined)
+    assert torch.equal(plain.cpu(), whole + 1)
+
+
 def check_shards():
     host = torch.arange(15.0).view(5, 3)
     mesh = xs.HybridMesh(ici_mesh_shape=(2, 2), axis_names=("a", "b"))
@@ -120,6 +140,7 @@ train(problem.model().to("xla"), xs.get_1d_mesh("data"), "data")
 mesh = xs.Mesh(range(COUNT), (COUNT, 1), ("fsdp", "model"))
 model = fully_sharded(mesh)
 check_checkpoints(model, train(model, mesh, "fsdp"))
+check_tensors_made_of_shards()
 if COUNT == 4:
     check_shards()
 print(f"trained on {COUNT}")

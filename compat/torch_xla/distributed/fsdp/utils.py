@@ -16,7 +16,10 @@ def checkpoint_module(module: nn.Module) -> nn.Module:
     """Makes the module compute its forward pass again for the backward pass."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"checkpoint_module takes a module, not a {type(module).__name__}")
-    module.forward = functools.partial(checkpoint, module.forward, use_reentrant=False)
+    # All of it is run again, side effects included. Ops that nothing reads cost nothing.
+    module.forward = functools.partial(
+        checkpoint, module.forward, use_reentrant=False, early_stop=False
+    )
     return module
 
 

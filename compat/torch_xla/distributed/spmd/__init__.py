@@ -13,6 +13,7 @@ from torch_xla.distributed.spmd._mesh import (
 from torch_xla.distributed.spmd.xla_sharded_tensor import XLAShard, XLAShardedTensor
 from torch_xla.distributed.spmd.xla_sharding import (
     ShardingSpec,
+    XLAPatchedLinear,
     annotate_custom_sharding,
     apply_backward_optimization_barrier,
     apply_xla_patch_to_nn_linear,
@@ -21,6 +22,7 @@ from torch_xla.distributed.spmd.xla_sharding import (
     enable_manual_sharding,
     mark_sharding,
     mark_sharding_with_gradients,
+    shard_as,
     wrap_if_sharded,
     xla_patched_nn_linear_forward,
 )
@@ -30,6 +32,7 @@ __all__ = [
     "Mesh",
     "ShardingSpec",
     "ShardingType",
+    "XLAPatchedLinear",
     "XLAShard",
     "XLAShardedTensor",
     "annotate_custom_sharding",
@@ -44,6 +47,7 @@ __all__ = [
     "mark_sharding",
     "mark_sharding_with_gradients",
     "set_global_mesh",
+    "shard_as",
     "wrap_if_sharded",
     "xla_patched_nn_linear_forward",
     "xla_sharding",
@@ -51,7 +55,5 @@ __all__ = [
 
 _BY_MARKS = "Use mark_sharding."
 auto_policy = refused("auto_policy", _BY_MARKS)
-shard_as = refused("shard_as", _BY_MARKS)
 xla_distribute_module = refused("xla_distribute_module", _BY_MARKS)
 xla_distribute_tensor = refused("xla_distribute_tensor", _BY_MARKS)
-XLAPatchedLinear = refused("XLAPatchedLinear", "Use torch.nn.functional.linear.")

@@ -37,6 +37,10 @@ class Mesh:
         names = self.axis_names or ()
         return names.index(name) if name in names else None
 
+    def get_op_sharding(self, partition_spec: Sequence[Any]) -> Any:
+        """What `_XLAC._global_tensor_from_cpu_shards` takes."""
+        return tarry.spmd.ShardingSpec(self._own, partition_spec)
+
     def __str__(self) -> str:
         shown = {"mesh_shape": self.mesh_shape, "axis_names": self.axis_names}
         return str({"device_ids": self.device_ids.tolist(), **shown})

@@ -60,6 +60,19 @@ def mark_sharding_with_gradients(t: Tensor, mesh: Mesh, partition_spec: Partitio
     return copy
 
 
+def shard_as(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns copies of both, split like the first of them that has a sharding."""
+    if a.shape != b.shape:
+        raise ValueError(f"shard_as needs one shape, not {list(a.shape)} and {list(b.shape)}")
+    a, b = unwrap_sharded_tensor(a), unwrap_sharded_tensor(b)
+    sharding = tarry.spmd.sharding_of(a) or tarry.spmd.sharding_of(b)
+    a, b = a.clone(), b.clone()
+    if sharding is not None:
+        sharding.apply(a)
+        sharding.apply(b)
+    return a, b
+
+
 def clear_sharding(t: Tensor) -> Tensor:
     return tarry.spmd.clear_sharding(unwrap_sharded_tensor(t))
 
@@ -87,6 +100,12 @@ class ShardingSpec:
 
     def apply(self, t: Tensor) -> None:
         _mark(t, self.mesh, self.partition_spec)
+
+
+class XLAPatchedLinear:
+    """Stands for PyTorch/XLA's autograd function, of which a linear layer has no need here."""
+
+    apply = staticmethod(nn.functional.linear)
 
 
 def xla_patched_nn_linear_forward(m: nn.Linear, input: Tensor) -> Tensor:
