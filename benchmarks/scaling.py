@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,7 +94,9 @@ def replay(kernels: list[Kernel], cores: int, fork_joins: list[int]) -> tuple[fl
         wave = kernels[index : index + kernels[index].beside + 1]
         times = [
             kernel.serial
-            + sum(region_time(n, tasks) + fork_join_time(fork_joins, n) for n, tasks in kernel.regions)
+            + sum(
+                region_time(n, tasks) + fork_join_time(fork_joins, n) for n, tasks in kernel.regions
+            )
             for kernel in wave
         ]
         longest = max(times) + fork_join_time(fork_joins, len(wave))
@@ -103,7 +106,9 @@ def replay(kernels: list[Kernel], cores: int, fork_joins: list[int]) -> tuple[fl
     return total, idle
 
 
-def record(workload: str, cores: int, scale: int):
+def record(
+    workload: str, cores: int, scale: int
+) -> Iterator[tuple[list[Kernel], list[Kernel], float]]:
     """Yields the kernels on one thread and on many, and the seconds that Python takes besides."""
     import tarry
 

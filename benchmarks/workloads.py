@@ -87,7 +87,10 @@ def resnet18_train(device: str, wrap: Wrap, scale: int = 1) -> Step:
         layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=100
     )
     model = ResNetForImageClassification(config).to(device)
-    x, y = torch.randn(16 * scale, 3, 96, 96).to(device), torch.randint(100, (16 * scale,)).to(device)
+    x, y = (
+        torch.randn(16 * scale, 3, 96, 96).to(device),
+        torch.randint(100, (16 * scale,)).to(device),
+    )
     return training_step(
         model,
         lambda: F.cross_entropy(model(x).logits, y),

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 import tarry
+from tarry import _launch
 from tests import DEVICE
 from tests.distributed.support import on_ranks, wait_for_file
 
@@ -46,6 +47,20 @@ def look_around(rank, cores):
 
 def test_local_ranks_divide_the_cores_and_stay_on_loopback():
     on_ranks(look_around, 2, os.sched_getaffinity(0))
+
+
+def test_each_numa_node_gets_a_rank(tmp_path, monkeypatch):
+    # One socket has two nodes of unequal size. CPU i + 5 is the second thread of core i.
+    for cpu in range(10):
+        (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
+        (tmp_path / f"cpu{cpu}/node{int(cpu % 5 >= 3)}").touch()
+        (tmp_path / f"cpu{cpu}/topology/physical_package_id").write_text("0")
+        (tmp_path / f"cpu{cpu}/topology/core_id").write_text(str(cpu % 5))
+    monkeypatch.setattr(_launch, "_CPUS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(10)))
+    assert _launch.default_nprocs() == 2
+    assert sorted(_launch._share_of(range(10), 1, 2)) == [3, 4, 8, 9]
+    assert sorted(_launch._share_of(range(10), 1, 5)) == [1, 6]
 
 
 def die(rank, how, folder):
