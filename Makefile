@@ -37,7 +37,7 @@ arm-kernels: venv ## cross-compile the hand-written kernels for AArch64
 	tools/arm.sh kernels
 
 test-arm: venv ## cross-compile the C++ tests for AArch64, and run them under QEMU
-	tools/arm.sh tests $(ARGS)
+	tools/arm.sh tests
 
 check: build ## run the tests that matter most, in a few minutes
 	build/tarry_tests --gtest_brief=1

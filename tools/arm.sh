@@ -6,6 +6,8 @@ set -euo pipefail
 
 readonly folder=$PWD/build/arm
 readonly root=$folder/root
+# The tests that run other code on an older CPU.
+readonly by_extension='Primitives*:Quantized*:Library.Matmuls/BFloat16'
 
 kernels() {
   tools/toolchain.sh --arm >/dev/null
@@ -36,6 +38,12 @@ unpack_libraries() {
   touch "$root/.complete"
 }
 
+run_on() { # CPU, tests
+  echo "On $1:"
+  seq 0 $(($(nproc) - 1)) | xargs -P 0 -I{} env GTEST_TOTAL_SHARDS="$(nproc)" GTEST_SHARD_INDEX={} \
+    qemu-aarch64 -L "$root" -cpu "$1" "$folder/tarry_tests" --gtest_brief=1 --gtest_filter="$2"
+}
+
 tests() {
   tools/toolchain.sh --arm >/dev/null
   [[ -f $root/.complete ]] || unpack_libraries
@@ -45,14 +53,13 @@ tests() {
     -DCMAKE_FIND_ROOT_PATH_MODE_{LIBRARY,INCLUDE,PACKAGE}=ONLY \
     -DLLVM_DIR="$root/usr/lib/llvm-22/lib/cmake/llvm"
   cmake --build "$folder" --target tarry_tests
-  # Plain NEON; with dot products; and with i8mm and bfloat16 too.
-  for cpu in cortex-a72 neoverse-n1 max,sve=off,pauth=off; do
-    echo "On $cpu:"
-    qemu-aarch64 -L "$root" -cpu $cpu "$folder/tarry_tests" --gtest_brief=1 "$@"
-  done
+  # Of the three, the first has i8mm and bfloat16, the second only dot products, and the last neither.
+  run_on max,sve=off,pauth=off '*'
+  run_on neoverse-n1 "$by_extension"
+  run_on cortex-a72 "$by_extension"
 }
 
 case ${1:-} in
-  kernels | tests) "$@" ;;
+  kernels | tests) $1 ;;
   *) echo "error: '${1:-}' is not one of kernels, tests" >&2 && exit 2 ;;
 esac
