@@ -33,12 +33,29 @@ at::Tensor read(const at::Tensor& tensor, const char* cause) {
   return like_on(tensor, borrow(access.data, access.buffer->bytes));
 }
 
-// Whether it is large, lies in memory that PyTorch has not allocated, and is copied byte for byte.
+bool is_copied_byte_for_byte(const at::Tensor& to, const at::Tensor& from) {
+  const auto is_plain = [](const at::Tensor& x) {
+    return x.is_cpu() && x.has_storage() && !x.is_conj() && !x.is_neg() && !x._is_zerotensor();
+  };
+  return is_plain(to) && is_plain(from) && from.dtype() == to.dtype() &&
+         from.sizes() == to.sizes() && from.strides() == to.strides() &&
+         to.is_non_overlapping_and_dense();
+}
+
+// PyTorch would copy on OpenMP's threads, which then spin for milliseconds on the cores that the
+// next program needs. So only a copy that takes about that long is left to it.
+void copy_on_host(const at::Tensor& to, const at::Tensor& from) {
+  constexpr size_t kMostSerialBytes = 8 << 20;
+  if (is_copied_byte_for_byte(to, from) && to.nbytes() > 0 && to.nbytes() <= kMostSerialBytes) {
+    std::memcpy(to.mutable_data_ptr(), from.const_data_ptr(), to.nbytes());
+  } else {
+    to.copy_(from);
+  }
+}
+
+// Whether it is large, and lies in memory that PyTorch has not allocated.
 bool may_be_mapped_weight(const at::Tensor& to, const at::Tensor& from) {
-  const auto is_plain = [](const at::Tensor& x) { return !x.is_conj() && !x.is_neg(); };
-  return to.nbytes() >= 1 << 20 && from.is_cpu() && from.has_storage() &&
-         !from.storage().resizable() && from.dtype() == to.dtype() && from.sizes() == to.sizes() &&
-         from.strides() == to.strides() && is_plain(to) && is_plain(from);
+  return to.nbytes() >= 1 << 20 && is_copied_byte_for_byte(to, from) && !from.storage().resizable();
 }
 
 // Copies without recording anything, if `to` is all of a buffer that nothing has used.
@@ -46,10 +63,11 @@ bool initialise(const at::Tensor& to, const at::Tensor& from) {
   runtime::Buffer& buffer = buffer_of(to.storage());
   return to.is_non_overlapping_and_dense() && to.storage_offset() == 0 &&
          std::cmp_equal(to.nbytes(), buffer.bytes) && runtime::initialise(buffer, [&](char* data) {
-           if (may_be_mapped_weight(to, from))
+           const at::Tensor host = like_on(to, borrow(data, buffer.bytes));
+           if (may_be_mapped_weight(host, from))
              return copy_and_unmap(data, static_cast<const char*>(from.const_data_ptr()),
                                    to.nbytes());
-           like_on(to, borrow(data, buffer.bytes)).copy_(from);
+           copy_on_host(host, from);
          });
 }
 
@@ -97,7 +115,7 @@ at::Tensor upload(const at::Tensor& source) {
 void transfer(const at::Tensor& to, const at::Tensor& from) {
   const PlainDispatch plain;
   if (to.device().type() != kDeviceType) {
-    to.copy_(read(from, "a copy to the CPU"));
+    copy_on_host(to, read(from, "a copy to the CPU"));
   } else if (from.device().type() == kDeviceType) {
     transfer(to, read(from, "a copy to another device"));
   } else if (runtime::Capture::diverts() || !initialise(to, from)) {
