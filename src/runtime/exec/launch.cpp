@@ -79,6 +79,7 @@ class TraceLaunch {
   };
 
   void run_range(int begin, int end) {
+    Executor::hold_device();
     if (lifetimes_.empty()) find_lifetimes();
     Part part{begin, end};
     if (const Trace trace = select(part); !part.ops.empty()) run_part(trace, part);
@@ -95,7 +96,6 @@ class TraceLaunch {
     std::optional<Allocator::Ceiling> ceiling;
     try {
       Execution::check_cancelled();
-      Executor::hold_device();
       const BoundProgram bound = stream_.device.programs.prepare(trace, splits);
       if (splits.empty()) run_program(trace, part, bound);
     } catch (const OutOfMemory& error) {
