@@ -130,14 +130,14 @@ TEST_P(Threads, ScansAndSorts) {
   program.compare_with_one_thread(GetParam());
 }
 
-// Each product is small enough to run beside the next, and its temporary dies with it.
+// Each product is small enough to run beside the next, and its temporary dies with it. There are
+// many, as the first ones are over before the helpers wake.
 TEST_P(Threads, StepsSideBySideKeepTheirOwnMemory) {
   Program program;
-  const Value weight = program.any({1, 60, 50});
-  for (int i = 0; i < 12; ++i) {
-    const Value x = matmul(program.any({1, 5 + i * i, 60}), weight);
+  const Value weight = program.any({1, 16, 70});
+  for (int i = 0; i < 300; ++i) {
+    const Value x = matmul(program.any({1, i % 2 == 0 ? 130 : 100, 16}), weight);
     program.output(cast(x, DType::F64));
-    if (i % 5 == 4) program.output(sum(x, {1}));
   }
   program.compare_with_one_thread(GetParam());
 }
