@@ -15,6 +15,7 @@ cmake --build "$folder"
 rm -rf "$folder/site"
 mkdir "$folder/site"
 cp -r python/tarry "$folder/site"
-rm -f "$folder"/site/tarry/*.so
+# CMake takes a file of the same age for the same file, so what another build has left must go.
+rm -f "$folder"/site/tarry/{*.so,torch_version.txt,pjrt-probe}
 cmake --install "$folder" --prefix "$folder/site"
 TARRY_DEVICE=$plugin PYTHONPATH=$folder/site "$python" -m benchmarks.gpu_check
