@@ -5,9 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torch_xla import _engine, _trainer
+from torch_xla import _engine, _trainer, _wrapper
 from torch_xla._engine import tarry
-from torch_xla._wrapper import Wrapper
 from torch_xla.distributed import spmd
 from torch_xla.distributed.fsdp import wrap
 
@@ -24,7 +23,7 @@ def _show_wrapper(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any
         state[prefix + _INNER + key.removeprefix(prefix).removeprefix(_INNER)] = state.pop(key)
 
 
-class SpmdFullyShardedDataParallel(Wrapper):
+class SpmdFullyShardedDataParallel(_wrapper.Wrapper):
     """Its state dict has the plain model's keys. It also loads those that name the wrappers."""
 
     _child = "_orig_module"

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from torch_xla import _engine, _ranks, _steps, _trainer
+from torch_xla import _engine, _ranks, _steps, _trainer, _wrapper
 from torch_xla._ranks import Groups
-from torch_xla._wrapper import Wrapper
 from torch_xla.core import _collectives
 from torch_xla.distributed.fsdp import _full_parameters, _meta, _shards, wrap
 from torch_xla.distributed.fsdp.state_dict_utils import _join, _original_name
@@ -23,7 +22,7 @@ from torch_xla.distributed.fsdp.state_dict_utils import _join, _original_name
 _DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 
-class _Wrapper(Wrapper):
+class _Wrapper(_wrapper.Wrapper):
     _child = "_fsdp_wrapped_module"
 
     def __init__(self, module: nn.Module) -> None:
