@@ -34,6 +34,9 @@ CASES = {
     "sums of row maxima": lambda x, y: (x[:, None] * y[:37]).amax(-1).sum(0),
     "sum of row minima": lambda x, y: (x + y).amin(1).sum(),
     "in place": in_place,
+    "stacked columns": lambda x, y: torch.stack([x[:, -1], y[:, 0] > 0, x[:, 0] - y[:, 1]], 1),
+    "stacked slices": lambda x, y: torch.stack([x[:, 1:], y[:, :-1]], -1),
+    "stacked planes": lambda x, y: torch.stack([x, y.t().contiguous().cumsum(1).sign().t()], -1),
 }
 
 
@@ -61,3 +64,10 @@ def test_a_reduction_of_row_sums_stores_none_of_them():
     with tarry.explain() as report:
         (x[:, None] - y).square().sum(-1).sqrt().amin(1).cpu()
     assert str(report).count("loops 5000x32 ") == 1
+
+
+def test_stacked_columns_are_written_together():
+    x = whole(5000, 9).to(DEVICE)
+    with tarry.explain() as report:
+        (torch.stack([x[:, 0], x[:, 4], x[:, 7]], 1) * 2).cpu()
+    assert "cat, mul  [loops 1x5000 " in str(report)

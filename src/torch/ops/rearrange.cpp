@@ -5,6 +5,23 @@
 namespace tarry::ops {
 namespace {
 
+// Coordinates, colours and pairs are stacked along the last axis. Writing each column by itself
+// would scatter it, where a choice between them is stored in whole vectors.
+bool are_few_columns(const std::vector<Value>& pieces, int axis) {
+  constexpr size_t kMostColumns = 4;
+  return axis > 0 && axis == pieces[0].rank() - 1 && pieces.size() > 1 &&
+         pieces.size() <= kMostColumns &&
+         std::ranges::all_of(pieces, [](X piece) { return piece.size(-1) == 1; });
+}
+
+Value interleave(const std::vector<Value>& columns, DType dtype) {
+  const Value column = iota({std::ssize(columns)}, 0);
+  Value all = cast(columns[0], dtype);
+  for (int i = 1; i < std::ssize(columns); ++i)
+    all = where(column == i, cast(columns[i], dtype), all);
+  return all;
+}
+
 Results cat(const Args& a) {
   const Args list = a.list(0);
   require(list.count() > 0);
@@ -25,6 +42,7 @@ Results cat(const Args& a) {
     for (int i : axes_except(axis, piece.rank())) require(piece.size(i) == shape[i]);
     shape[axis] += piece.size(axis);
   }
+  if (are_few_columns(pieces, axis)) return interleave(pieces, dtype);
   const Place result = a.result(shape, dtype);
   write_pieces(result, pieces, axis);
   return read(result);

@@ -315,8 +315,9 @@ class Emitter {
     }
   }
 
-  Reg lane_offsets(const Operand& operand) {
-    return out_.lane_numbers(active_.width) * splat(operand.column_stride, active_.width);
+  Reg lane_offsets(const Operand& operand, DType dtype = DType::I64) {
+    return out_.lane_numbers(active_.width, dtype) *
+           splat(emit_cast(operand.column_stride, dtype), active_.width);
   }
 
   Address address(int i) {
@@ -331,7 +332,8 @@ class Emitter {
       const Reg last = splat(size - out_.integer(1), index.lanes);
       const Reg clamped =
           emit_combine(Combine::Min, emit_combine(Combine::Max, index, index.like(0)), last);
-      const Reg bytes = clamped * splat(stride, index.lanes);
+      const DType type = index.lanes == 1 ? DType::I64 : spec_.offset_type;
+      const Reg bytes = emit_cast(clamped, type) * splat(emit_cast(stride, type), index.lanes);
       if (index.lanes == 1) {
         pointer = offset(pointer, bytes);
       } else {
@@ -344,7 +346,8 @@ class Emitter {
       const int spacing = spec_.operands[inst.operand].spacing;
       if (active_.width > 1 && spacing > 0 && !per_lane) return {pointer, spacing};
       if (active_.width > 1) {
-        per_lane = per_lane ? per_lane + lane_offsets(operand) : lane_offsets(operand);
+        per_lane =
+            per_lane ? per_lane + lane_offsets(operand, per_lane.dtype) : lane_offsets(operand);
       }
     }
     return {.pointer = pointer, .offsets = per_lane};

@@ -41,6 +41,8 @@ struct KernelSpec {
   std::vector<KernelOperand> operands;
   std::vector<Instruction> code;
   int lanes = vector_lanes();
+  // Of the bytes from an operand's address to the elements that a vector of indices picks.
+  ir::DType offset_type = ir::DType::I64;
 };
 
 // `strides` has each operand's bytes per row, then each one's bytes per column, and then, for each

@@ -40,6 +40,27 @@ Motion motion_of(const ir::Shape& strides) {
   return strides[strides.size() - 2] == 0 ? Motion::Fixed : Motion::PerRow;
 }
 
+int spacing_of(const LoopNest& nest, const Access& operand) {
+  const ir::Int stride = operand.window.strides.back();
+  const bool is_known =
+      nest.unrolled && operand.storage != kNullStorage && stride <= kWidestSpacing;
+  return is_known ? static_cast<int>(stride.fixed()) : 0;
+}
+
+// Offsets of 32 bits take half the registers, and multiply faster.
+ir::DType offset_type(const LoopNest& nest) {
+  if (nest.index_axes.empty()) return ir::DType::I64;
+  ir::Int reach = 0;
+  for (size_t i = 0; i < nest.index_axes.size(); i += 2)
+    reach = max(reach, nest.index_axes[i] * nest.index_axes[i + 1]);
+  for (const Access& operand : nest.operands)
+    reach = max(reach, operand.window.strides.back() * nest.lanes * element_size(operand));
+  // An offset is a sum over an instruction's indices and its lanes.
+  size_t terms = 0;
+  for (const Instruction& inst : nest.code) terms = std::max(terms, inst.args.size() + 1);
+  return reach <= INT32_MAX / static_cast<int64_t>(terms) ? ir::DType::I32 : ir::DType::I64;
+}
+
 }  // namespace
 
 LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
@@ -64,14 +85,12 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
       nest.packed.empty() && std::ranges::count(reads, writes[0]) == 0) {
     only_store = *std::ranges::find(nest.operands, writes[0], &Access::storage);
   }
-  KernelSpec spec{{}, nest.code, nest.lanes};
+  KernelSpec spec{{}, nest.code, nest.lanes, offset_type(nest)};
   for (const Access& operand : nest.operands) {
     storages_.push_back(operand.storage);
     spec.operands.push_back({operand.dtype, motion_of(operand.window.strides),
                              whole_rows_ && std::ranges::count(writes, operand.storage) > 0,
-                             nest.unrolled && operand.storage != kNullStorage
-                                 ? static_cast<int>(operand.window.strides.back().fixed())
-                                 : 0});
+                             spacing_of(nest, operand)});
   }
   for (int operand : nest.packed) spec.operands[operand].packed = true;
   for (const Instruction& inst : nest.code) {

@@ -29,11 +29,13 @@ struct LoopNest {
   int lanes = vector_lanes();
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
   bool transposes = false;  // some operand is contiguous from row to row instead
-  bool unrolled = false;    // see schedule/short_rows.h; its innermost strides are small constants
+  bool unrolled = false;    // see schedule/short_rows.h; its small innermost strides are constants
   std::vector<int> packed = {};  // those of its operands that are packed: see KernelOperand
 };
 
 constexpr size_t kMostLoops = 12, kMostOperands = 160;
+// In unrolled rows, elements that lie further apart than this are gathered.
+constexpr int64_t kWidestSpacing = 4;
 
 class LoopStep : public Step {
  public:

@@ -10,8 +10,6 @@ using ir::Op;
 // Each length gets a kernel of its own, so longer rows must come with more work.
 constexpr int64_t kTinyRow = 4, kLeastTinyRows = 64, kShortRow = 16, kLeastElements = 1 << 16;
 constexpr int64_t kLeastRows = 16, kMostInstructions = 512;
-// Elements that lie further apart would have to be gathered.
-constexpr int64_t kWidestSpacing = 4;
 // An operand is copied only if each of its elements is read this often.
 constexpr int64_t kLeastReuse = 16;
 
@@ -34,12 +32,14 @@ bool is_worth_transposing(const LoopNest& nest, const Instruction& inst) {
 }
 
 bool can_unroll(const LoopNest& nest) {
+  // Gathering one element for each row costs no more than loading it in each row did.
   const auto is_near = [&](const Instruction& inst) {
-    return inst.operand < 0 || inst.op == Op::Iota || is_worth_transposing(nest, inst) ||
-           nest.operands[inst.operand].window.strides.end()[-2] <= kWidestSpacing;
+    if (inst.operand < 0 || inst.op == Op::Iota || is_worth_transposing(nest, inst)) return true;
+    const ir::Shape& strides = nest.operands[inst.operand].window.strides;
+    return strides.end()[-2] <= kWidestSpacing || (inst.op == Op::Buffer && strides.back() == 0);
   };
   const ir::Int length = nest.loops.back();
-  return nest.index_axes.empty() && nest.loops.end()[-2] >= kLeastRows &&
+  return nest.index_axes.empty() && nest.loops.end()[-2] >= min(kLeastRows, 2 * length) &&
          length * std::ssize(nest.operands) <= kMostOperands &&
          length * std::ssize(nest.code) <= kMostInstructions &&
          std::ranges::all_of(nest.code, is_near);
