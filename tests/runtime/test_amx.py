@@ -49,5 +49,6 @@ def test_products_take_turns_with_pytorchs_own():
             )
         return x
 
-    inputs = [whole(*s).bfloat16() for s in ((2, 32, 1, 8, 32), (32, 32), (32, 32, 3, 3, 3))]
+    dtype = torch.bfloat16 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+    inputs = [whole(*s).to(dtype) for s in ((2, 32, 1, 8, 32), (32, 32), (32, 32, 3, 3, 3))]
     assert torch.equal(alternate(*(x.to("xla") for x in inputs)).cpu(), alternate(*inputs))
