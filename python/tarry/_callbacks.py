@@ -45,6 +45,8 @@ class _Callbacks:
                 callback()
             except BaseException as error:
                 self.errors.append((error, step))
+            # Its tensors are freed before the exit may go on, or PyTorch would abort.
+            del callback
             with self.changed:
                 self.waiting.popleft()
                 self.changed.notify_all()

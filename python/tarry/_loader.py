@@ -1,5 +1,6 @@
 """Feeds the device from a background thread, and ends a step at each batch."""
 
+import atexit
 import contextlib
 import copy
 import queue
@@ -17,7 +18,7 @@ from tarry._steps import sync
 
 Batch = TypeVar("Batch")
 
-# After a `break`, wait this long for a thread that is stuck in the dataset, and then abandon it.
+# After a `break` and at exit, a thread that is stuck in the dataset is abandoned after this long.
 _GRACE_SECONDS = 1
 
 
@@ -78,14 +79,21 @@ def _reader(
     stop = threading.Event()
     arguments = source, device, ready, stop
     feeder = threading.Thread(target=_feed, args=arguments, name="tarry-loader", daemon=True)
-    feeder.start()
-    try:
-        yield ready.get
-    finally:
+
+    def close() -> None:
         stop.set()
         while not ready.empty():
             ready.get()
         feeder.join(_GRACE_SECONDS)
+
+    feeder.start()
+    # PyTorch aborts if a thread returns from one of its calls while the interpreter ends.
+    atexit.register(close)
+    try:
+        yield ready.get
+    finally:
+        atexit.unregister(close)
+        close()
 
 
 class DeviceLoader(Generic[Batch]):

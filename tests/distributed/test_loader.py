@@ -124,3 +124,36 @@ def test_callbacks_run_at_exit():
         tarry.after_step(lambda x: print(x.item()), torch.ones(3, device="xla").sum())
     """)
     assert (child.returncode, child.stdout) == (0, "3.0\n"), child.stderr
+
+
+def test_a_callbacks_arguments_are_freed_before_the_exit():
+    """PyTorch aborts if another thread is in one of its calls while the interpreter ends."""
+    child = run_python("""
+        import time, tarry
+
+        class Slow:
+            def __del__(self):
+                time.sleep(2)
+                print("freed")
+
+        tarry.after_step(id, Slow())
+    """)
+    assert (child.returncode, child.stdout) == (0, "freed\n"), child.stderr
+
+
+def test_exit_while_a_loader_reads_ahead():
+    child = run_python("""
+        import time, tarry, torch
+
+        def dataset():
+            yield torch.ones(2)
+            while True:
+                end = time.monotonic() + 0.3
+                while time.monotonic() < end:
+                    torch.ones(100, 100).sum()
+                yield torch.ones(2)
+
+        batches = iter(tarry.DeviceLoader(dataset(), prefetch=100))
+        print(next(batches).sum().item())
+    """)
+    assert (child.returncode, child.stdout) == (0, "2.0\n"), child.stderr
