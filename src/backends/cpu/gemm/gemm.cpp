@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kMostBlockFloats = 192 << 10;
 constexpr int64_t kBufferFloats = 37 << 10;  // for any microkernel's block of A
 constexpr int64_t kMostColumns = 1024, kSumFloats = 32 * (kMostColumns + 16);
+constexpr int64_t kLeastColumnsForCopies = 256;
 constexpr int64_t kSmallM = 128, kLargestSmallMDepth = 1024;
 constexpr int64_t kFewColumns = 16;  // the unit in which a GEMM with few rows is divided
 constexpr int64_t kParallelFlops = 200'000;
@@ -32,11 +33,15 @@ const Microkernel& kernel_of(const Gemm& p) {
   return p.in_pairs ? *pair_kernel() : p.in_doubles ? simd().doubles : simd().floats;
 }
 
-int64_t block_columns(const Microkernel& kernel, int64_t depth) {
+// A copied A is copied again for each block of B, so a small cache is better spent on columns.
+int64_t most_depth(const Microkernel& kernel, bool a_in_place) {
+  if (a_in_place || kernel.is_fast()) return kernel.most_depth;
+  return std::min(kernel.most_depth, block_floats() / kLeastColumnsForCopies);
+}
+
+int64_t block_columns(int64_t depth) {
   const int64_t width = simd().panel_width;
-  return std::clamp<int64_t>(block_floats() / block_depth(depth, kernel.most_depth) / width, 1,
-                             kMostColumns / width) *
-         width;
+  return std::clamp<int64_t>(block_floats() / depth / width, 1, kMostColumns / width) * width;
 }
 
 bool has_float_rows(const Matrix& m) {
@@ -103,10 +108,10 @@ class Part {
 
   void run(Range columns) {
     if (p_.rows <= kSmallM && has_float_rows(p_.a)) return run_small_m(columns);
-    const int64_t blocks = ceil_div(columns.size(), block_columns(kernel_, p_.depth));
+    const int64_t depth_size = block_depth(p_.depth, most_depth(kernel_, has_float_rows(p_.a)));
+    const int64_t blocks = ceil_div(columns.size(), block_columns(depth_size));
     for_blocks(columns, round_up(ceil_div(columns.size(), blocks), width_), [&](Range block) {
-      for_blocks({0, p_.depth}, block_depth(p_.depth, kernel_.most_depth),
-                 [&](Range depth) { run_block(block, depth); });
+      for_blocks({0, p_.depth}, depth_size, [&](Range depth) { run_block(block, depth); });
     });
   }
 
@@ -259,10 +264,11 @@ Grid choose_grid(const Gemm& p, int64_t count, int threads) {
   const Microkernel& kernel = kernel_of(p);
   const int64_t panels = ceil_div(p.columns, simd().panel_width),
                 tiles = ceil_div(p.rows, kernel.tile_rows);
-  const int64_t blocks =
-      ceil_div(p.columns, block_columns(kernel, p.in_pairs ? ceil_div(p.depth, 2) : p.depth));
   const bool a_in_place =
       has_float_rows(p.in_pairs ? Paired(p.a, Paired::Side::Left, p.depth).matrix() : p.a);
+  const int64_t depth = p.in_pairs ? ceil_div(p.depth, 2) : p.depth;
+  const int64_t blocks =
+      ceil_div(p.columns, block_columns(block_depth(depth, most_depth(kernel, a_in_place))));
   const int64_t b_cost = (p.b.panels != nullptr ? 8 : 20) * kernel.speed,
                 a_cost = (a_in_place ? 2 : 12) * kernel.speed;
   Grid best;

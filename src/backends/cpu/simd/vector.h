@@ -173,6 +173,18 @@ TARRY_INLINE Floats upper_halves(Words a, Words b) {
 #endif
 }
 
+// AVX2 has no instruction that interleaves whole vectors. So the first round exchanges their
+// halves, and the others interleave within those.
+template <int kHalf>
+TARRY_INLINE Floats mix(Floats a, Floats b, [[maybe_unused]] int round) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if (round == 1) return _mm256_permute2f128_ps(a, b, kHalf == 0 ? 0x20 : 0x31);
+  return kHalf == 0 ? _mm256_unpacklo_ps(a, b) : _mm256_unpackhi_ps(a, b);
+#else
+  return zip<kHalf>(a, b);
+#endif
+}
+
 // A perfect shuffle of the rows, done once for each bit of a lane's number, transposes them.
 TARRY_INLINE void transpose(Floats (&rows)[kLanes]) {
 #pragma GCC unroll 4
@@ -180,8 +192,8 @@ TARRY_INLINE void transpose(Floats (&rows)[kLanes]) {
     Floats mixed[kLanes];
 #pragma GCC unroll 8
     for (int i = 0; i < kLanes / 2; ++i) {
-      mixed[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
-      mixed[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2]);
+      mixed[2 * i] = mix<0>(rows[i], rows[i + kLanes / 2], round);
+      mixed[2 * i + 1] = mix<1>(rows[i], rows[i + kLanes / 2], round);
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
