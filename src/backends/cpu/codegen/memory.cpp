@@ -90,6 +90,22 @@ Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
       anywhere);
 }
 
+// Only AVX-512 stores under a mask at full speed. Elsewhere, each bit of the count stores a piece.
+void store_in_pieces(std::string pointer, Reg rest, const Reg& count) {
+  Writer& out = *count.writer;
+  for (int width = rest.lanes / 2; width > 0; width /= 2) {
+    const Reg taken = instruction("and", count, count.like(width));
+    rest = branch(
+        compare("ne", taken, taken.like(0)),
+        [&] {
+          store({pointer}, lanes_of(rest, rest, 0, width), {&out, width});
+          return lanes_of(rest, rest, width, width);
+        },
+        [&] { return lanes_of(rest, rest, 0, width); });
+    pointer = offset(pointer, taken * taken.like(ir::size_of(rest.dtype)));
+  }
+}
+
 Lanes for_all_fields(const Lanes& lanes, int fields) {
   Lanes all{lanes.writer, lanes.width * fields};
   if (lanes.mask)
@@ -135,6 +151,14 @@ Reg load(const Address& at, DType dtype, const Lanes& lanes) {
 }
 
 void store(const Address& at, const Reg& value, const Lanes& lanes) {
+  if (isa() != Isa::Avx512 && !at.offsets) {
+    if (at.spacing > 1) {
+      const Reg numbers = lanes.writer->lane_numbers(lanes.width);
+      const int bytes = at.spacing * ir::size_of(value.dtype);
+      return store({.pointer = at.pointer, .offsets = numbers * numbers.like(bytes)}, value, lanes);
+    }
+    if (lanes.count) return store_in_pieces(at.pointer, to_stored(value), lanes.count);
+  }
   const Reg stored = spread(to_stored(value), at.spacing);
   if (at.offsets || at.spacing > 1 || lanes.mask) {
     masked(at, stored, lanes, true);

@@ -19,8 +19,7 @@ struct Unpacked {
   // `b` has contiguous rows of at most one vector.
   template <int kRows>
   TARRY_INLINE void add_outer_products(int64_t row, int64_t column, int64_t begin, int64_t end,
-                                       const Element* from, int64_t ldb) const {
-    const int64_t count = least(kWidth, p.columns - column);
+                                       const Element* from, int64_t ldb, int64_t count) const {
     Vector sums[kRows] = {};
     for (int64_t k = begin; k < end; ++k, from += ldb) {
       const Vector line = read(from, count);
@@ -82,8 +81,12 @@ struct Unpacked {
           }
           from = block, ldb = kWidth;
         }
-        for_rows(
-            [&]<int kRows>(int64_t row) { add_outer_products<kRows>(row, j, k, end, from, ldb); });
+        // A constant count takes the tests for a partial vector out of the loops.
+        for_rows([&]<int kRows>(int64_t row) {
+          if (j + kWidth <= p.columns)
+            return add_outer_products<kRows>(row, j, k, end, from, ldb, kWidth);
+          add_outer_products<kRows>(row, j, k, end, from, ldb, p.columns - j);
+        });
       }
     }
   }

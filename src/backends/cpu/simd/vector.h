@@ -128,7 +128,12 @@ TARRY_INLINE void store(float* to, Floats x, int64_t count) {
 #else
   if (count == kLanes) return store(to, x);
 #if defined(__AVX2__)
-  _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < static_cast<int>(count)), x);
+  // A masked store takes AMD's CPUs longer than these three together.
+  __m128 rest = _mm256_castps256_ps128(x);
+  if ((count & 4) != 0) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(x, 1), to += 4;
+  if ((count & 2) != 0)
+    _mm_storeu_si64(to, (__m128i)rest), rest = _mm_movehl_ps(rest, rest), to += 2;
+  if ((count & 1) != 0) _mm_store_ss(to, rest);
 #else
   for (int i = 0; i < count; ++i) to[i] = x[i];
 #endif
