@@ -31,6 +31,15 @@ def mix_of_kernels(device, cut):
     yield x.sum(0), x.argmax(1), x.cumsum(1), x[rows], x.index_add(0, rows, x[:4])
     points = randn(77, 3).to(device)
     yield (points - points.amax(1, keepdim=True)).half(), points.sum(0), points % 0.3
+    for count, dtype in product(
+        range(1, 9), (torch.float32, torch.float64, torch.half, torch.int8)
+    ):
+        padded = torch.zeros(3, 40, dtype=dtype).to(device)
+        padded[:, : 16 + count] = whole(3, 16 + count).to(device)
+        yield padded, whole(9, 7).to(device) @ whole(7, count).to(device)
+    spaced = torch.zeros(77, 4).to(device)
+    spaced[:, :3] = points
+    yield spaced
     cut()
     yield with_gradients(lambda x: F.layer_norm(F.gelu(x), [53]).softmax(1), device, (37, 53))
     for count in (1, 3, 70):
