@@ -126,12 +126,13 @@ GAPS = [
         bmm forward,noncontiguous float32
         matmul forward,gradients,out float32
         matmul forward,noncontiguous complex64
+        _foreach_mm foreach complex64
         __rmatmul__ forward,gradients float32
         mv forward float32
         cov gradients float32
         cov forward int32
-        linalg.householder_product gradients float32
-        linalg.lstsq gradients float32
+        linalg.householder_product gradients float32 complex64
+        linalg.lstsq gradients float32 complex64
         linalg.lstsq.grad_oriented gradients float32
         linalg.multi_dot gradients,out,noncontiguous float32
         linalg.multi_dot noncontiguous complex64
