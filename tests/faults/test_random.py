@@ -160,9 +160,10 @@ def test_multinomial_with_replacement_follows_each_rows_weights():
 
 
 @pytest.mark.parametrize("bad", [-1.0, 0.0, torch.nan, torch.inf])
-def test_multinomial_refuses_what_eager_refuses(bad):
+@pytest.mark.parametrize("count", [1, 2])
+def test_multinomial_refuses_what_eager_refuses(bad, count):
     weights = torch.tensor([[1, 2], [0, bad]])
     with pytest.raises(RuntimeError) as eager:
-        weights.multinomial(1)
+        weights.multinomial(count, replacement=True)
     with pytest.raises(RuntimeError, match=re.escape(str(eager.value))):
-        weights.to(DEVICE).multinomial(1).cpu()
+        weights.to(DEVICE).multinomial(count, replacement=True).cpu()

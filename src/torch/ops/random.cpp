@@ -129,14 +129,23 @@ Results multinomial(const Args& a) {
   const Int count = a.integer(1);
   require((last == 0 || last == 1) && numel(rates.shape()) != 0);
   require(count > 0 && (a.flag(2) || count <= rates.size(last)) && rates.size(last) <= 1 << 24);
-  rates = checked(rates, ~((rates >= 0) & (rates < INFINITY)),
-                  {CheckInfo::Error::Runtime,
-                   "probability tensor contains either `inf`, `nan` or element < 0"});
-  const Value winners = a.flag(2) && count != 1 ? draw_with_replacement(a, rates, count)
-                                                : draw_distinct(a, rates, count);
-  return checked(
-      winners, expand(amax(rates, {last}) == 0, winners.shape()),
-      {CheckInfo::Error::Runtime, "invalid multinomial distribution (sum of probabilities <= 0)"});
+  const auto refuse = [](X x, X bad, const std::string& reason) {
+    return checked(
+        x, bad, {CheckInfo::Error::Runtime, "invalid multinomial distribution (" + reason + ")"});
+  };
+  // Eager has a kernel for each kind of draw, and each words its errors in its own way.
+  const bool repeats = a.flag(2) && count != 1;
+  if (repeats) {
+    refuse(rates, ~(rates >= 0), "encountering probability entry < 0");
+    refuse(rates, rates == INFINITY, "encountering probability entry = infinity or NaN");
+  } else {
+    checked(rates, ~((rates >= 0) & (rates < INFINITY)),
+            {CheckInfo::Error::Runtime,
+             "probability tensor contains either `inf`, `nan` or element < 0"});
+  }
+  const Value winners = (repeats ? draw_with_replacement : draw_distinct)(a, rates, count);
+  return refuse(winners, expand(amax(rates, {last}) == 0, winners.shape()),
+                "sum of probabilities <= 0");
 }
 
 Results dropout(const Args& a) {
