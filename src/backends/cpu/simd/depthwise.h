@@ -15,36 +15,45 @@ TARRY_INLINE Floats exchanged(Floats x, int j) {
 
 template <int kWidth, int kPoints, int kVectors>
 TARRY_INLINE void depthwise_tile(const TapRun& run, int64_t point, int64_t c, auto... count) {
-  for (; point + kPoints <= run.points; point += kPoints) {
-    Floats sums[kPoints][kVectors][kWidth] = {};
-    for (int64_t tap = 0; tap < run.taps; ++tap) {
-      const float* input = run.inputs[tap] + point * run.input_step + c;
+  Floats sums[kPoints][kVectors][kWidth] = {};
+  for (int64_t tap = 0; tap < run.taps; ++tap) {
+    const float* input = run.inputs[tap] + point * run.input_step + c;
 #pragma GCC unroll 32
-      for (int n = 0; n < kVectors * kWidth * kPoints; ++n) {
-        const int v = n / (kWidth * kPoints), j = n / kPoints % kWidth, i = n % kPoints;
-        sums[i][v][j] += load(input + i * run.input_step + v * kLanes, count...) *
-                         load(run.weights[tap] + j * run.weight_step + c + v * kLanes, count...);
-      }
-    }
-#pragma GCC unroll 32
-    for (int n = 0; n < kPoints * kVectors; ++n) {
-      const int i = n / kVectors, v = n % kVectors;
-#pragma GCC unroll 8
-      for (int j = 1; j < kWidth; ++j) sums[i][v][0] += exchanged(sums[i][v][j], j);
-      store(run.output + (point + i) * run.output_step + c + v * kLanes, sums[i][v][0], count...);
+    for (int n = 0; n < kVectors * kWidth * kPoints; ++n) {
+      const int v = n / (kWidth * kPoints), j = n / kPoints % kWidth, i = n % kPoints;
+      sums[i][v][j] += load(input + i * run.input_step + v * kLanes, count...) *
+                       load(run.weights[tap] + j * run.weight_step + c + v * kLanes, count...);
     }
   }
-  if constexpr (kPoints > 1) depthwise_tile<kWidth, kPoints / 2, kVectors>(run, point, c, count...);
+#pragma GCC unroll 32
+  for (int n = 0; n < kPoints * kVectors; ++n) {
+    const int i = n / kVectors, v = n % kVectors;
+#pragma GCC unroll 8
+    for (int j = 1; j < kWidth; ++j) sums[i][v][0] += exchanged(sums[i][v][j], j);
+    store(run.output + (point + i) * run.output_step + c + v * kLanes, sums[i][v][0], count...);
+  }
 }
 
+// A few points at a time go through all channels, which reads the image in the order of memory.
+template <int kWidth, int kPoints>
+TARRY_INLINE void depthwise_points(const TapRun& run, int64_t point) {
+  constexpr int kSums = kRegisters / 2 / kWidth,
+                kVectors = kSums / kPoints < 4 ? kSums / kPoints : 4;
+  for (; point + kPoints <= run.points; point += kPoints) {
+    int64_t c = 0;
+    for (; c + kVectors * kLanes <= run.channels; c += kVectors * kLanes)
+      depthwise_tile<kWidth, kPoints, kVectors>(run, point, c);
+    for (; c < run.channels; c += kLanes)
+      depthwise_tile<kWidth, kPoints, 1>(run, point, c, least(kLanes, run.channels - c));
+  }
+  if constexpr (kPoints > 1) depthwise_points<kWidth, kPoints / 2>(run, point);
+}
+
+// The copy tells the compiler that the stores leave `run` as it is.
 template <int kWidth>
-void depthwise_of_width(const TapRun& run) {
-  constexpr int kSums = kRegisters / 2 / kWidth, kVectors = kSums > 4 ? kSums / 4 : 1;
-  int64_t c = 0;
-  for (; c + kVectors * kLanes <= run.channels; c += kVectors * kLanes)
-    depthwise_tile<kWidth, kSums / kVectors, kVectors>(run, 0, c);
-  for (; c < run.channels; c += kLanes)
-    depthwise_tile<kWidth, (kSums < 8 ? kSums : 8), 1>(run, 0, c, least(kLanes, run.channels - c));
+void depthwise_of_width(const TapRun run) {
+  constexpr int kSums = kRegisters / 2 / kWidth;
+  depthwise_points<kWidth, (kSums < 4 ? kSums : 4)>(run, 0);
 }
 
 template <int kWidth, int kTaps>
