@@ -26,7 +26,7 @@ def test_use_torch_xla_0_leaves_the_trainer_alone(trainer_runs):
     assert (cpu["default"]["device"], cpu["tarry"]) == ("cpu", False)
 
 
-@pytest.mark.parametrize("name", ["default", "resumed", "accumulation", "checkpointing"])
+@pytest.mark.parametrize("name", ["default", "resumed", "accumulation", "checkpointing", "sgd"])
 def test_the_trainer_has_the_cpus_losses(trainer_runs, name):
     xla, cpu = (run[name] for run in trainer_runs)
     assert xla["device"] == "xla"
@@ -46,15 +46,12 @@ def test_what_the_trainer_saves_runs_on_the_cpu(trainer_runs):
 
 
 def test_the_trainer_in_bfloat16(trainer_runs):
-    """Training magnifies rounding: the CPU's own losses drift 1% from those in float32.
-
-    The device may be at most twice as far from float32 as the CPU is, and must not be in float32.
-    """
+    """The device is at most twice as far from float32 as the CPU is, and is not in float32."""
 
     def figures(run):
         return torch.cat([torch.tensor(run[key]).flatten() for key in ("losses", "logits")])
 
-    exact = figures(trainer_runs[1]["default"])
+    exact = figures(trainer_runs[1]["sgd"])
     xla, cpu = ((figures(run["bf16"]) - exact).norm() for run in trainer_runs)
     assert trainer_runs[0]["bf16"]["device"] == "xla"
     assert cpu / 100 < xla <= 2 * cpu

@@ -67,7 +67,10 @@ def main():
     short = {"num_train_epochs": 2, **unsaved}
     found["checkpointing"] = results(make_trainer("other", gradient_checkpointing=True, **short))
     on_cpu = found["default"]["device"] == "cpu"  # where `bf16` asks to be told so
-    found["bf16"] = results(make_trainer("other", bf16=True, use_cpu=on_cpu, **unsaved))
+    # Under Adam, the order of a sum alone can triple eager's own error in bfloat16.
+    sgd = {"optim": "sgd", "learning_rate": 0.02, **short}
+    found["sgd"] = results(make_trainer("other", **sgd))
+    found["bf16"] = results(make_trainer("other", bf16=True, use_cpu=on_cpu, **sgd))
     found["tarry"] = "tarry" in sys.modules
     (FOLDER / "results.json").write_text(json.dumps(found))
 
