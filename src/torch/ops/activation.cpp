@@ -58,7 +58,7 @@ Value sigmoid_backward(X grad, X y) {
 Results hardtanh(const Args& a) {
   const DType dtype = a.dtype(0);
   a.require_dtype(0, dtype != DType::Bool);
-  return minimum(maximum(a.tensor(0), a.scalar(1, dtype)), a.scalar(2, dtype));
+  return minimum(a.scalar(2, dtype), maximum(a.scalar(1, dtype), a.tensor(0)));
 }
 
 // The halves of argument `i` along the axis that follows it.
@@ -105,10 +105,10 @@ Results log_sigmoid(const Args& a) {
   return {cast(minimum(x, 0) - log1p(small), a.dtype(0)), cast(small, a.dtype(0))};
 }
 
-Value hard_sigmoid(X x) { return minimum(maximum(x + 3, 0), 6); }
+Value hard_sigmoid(X x) { return minimum(6, maximum(0, x + 3)); }
 
 const Table kTable = {
-    elementwise("relu", kNumbers, [](X x) { return maximum(x, 0); }),
+    elementwise("relu", kNumbers, [](X x) { return maximum(0, x); }),
     elementwise("threshold", kNumbers,
                 [](X x, X threshold, X value) { return where(x <= threshold, value, x); }),
     elementwise("threshold_backward", kNumbers,

@@ -88,8 +88,8 @@ Results clamp(const Args& a) {
   require(a.has(1) || a.has(2));
   const DType common = common_dtype(a, 3, kNumbers);
   Value x = operand(a, 0, common);
-  if (a.has(1)) x = maximum(x, operand(a, 1, common));
-  if (a.has(2)) x = minimum(x, operand(a, 2, common));
+  if (a.has(1)) x = maximum(operand(a, 1, common), x);
+  if (a.has(2)) x = minimum(operand(a, 2, common), x);
   return cast(x, common);
 }
 
@@ -142,9 +142,9 @@ const Table kTable = {
     elementwise("maximum", kAll, [](X x, X y) { return maximum(x, y); }),
     elementwise("minimum", kAll, [](X x, X y) { return minimum(x, y); }),
     {"clamp clamp.Tensor", clamp, kElementwise},
-    elementwise("clamp_min clamp_min.Tensor", kNumbers, [](X x, X low) { return maximum(x, low); }),
+    elementwise("clamp_min clamp_min.Tensor", kNumbers, [](X x, X low) { return maximum(low, x); }),
     elementwise("clamp_max clamp_max.Tensor", kNumbers,
-                [](X x, X high) { return minimum(x, high); }),
+                [](X x, X high) { return minimum(high, x); }),
     elementwise("addcmul", kNumbers, [](X x, X y, X z, X value) { return fma(value * y, z, x); }),
     {"addcdiv",
      [](const Args& a) {

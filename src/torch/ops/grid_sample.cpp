@@ -47,7 +47,8 @@ Results grid_sample(const Args& a) {
       height{size_value(image.size(2), image.dtype), padding, a.flag(4)};
   const Value source = unsqueeze(unsqueeze(permute(image, {2, 3, 0, 1}), 4), 5);
   const auto pixel = [&](X x, X y) {
-    return where(width.holds(x) & height.holds(y), gather(source, {y, x}), 0);
+    return where(width.holds(x) & height.holds(y),
+                 gather(source, {as_index(y, image.size(2)), as_index(x, image.size(3))}), 0);
   };
   Value x = width.pixels(move_axis(slice(grid, 3, 0, 1), 3, 1)),
         y = height.pixels(move_axis(slice(grid, 3, 1, 1), 3, 1));

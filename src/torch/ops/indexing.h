@@ -15,6 +15,11 @@ inline CheckInfo out_of_bounds(CheckInfo::Error error, int axis, const std::stri
                      " with size {} (in " + op + ")"};
 }
 
+// A float as a position on an axis of about that size. Vectors convert faster to 32 bits.
+inline Value as_index(X x, Int size) {
+  return cast(cast(x, size < INT32_MAX / 2 ? DType::I32 : DType::I64), DType::I64);
+}
+
 // A scalar, as these ops see it: a vector of one element.
 inline Value at_least_1d(X x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
 

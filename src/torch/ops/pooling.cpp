@@ -148,18 +148,30 @@ Results max_pool(const Args& a) {
   const Value x = a.tensor(0);
   const std::vector<Slide> slides = slides_of(a, x.shape(), kAxes, 1, 4, a.flag(5));
   const Shape shape = pooled_shape(x.shape(), slides);
-  Value best = identity_of(Combine::Max, x.dtype), where_best = integer_constant(-1);
-  const Value numbers =
-      expand(element_numbers({x.shape().end() - kAxes, x.shape().end()}), x.shape());
   if (has_pool_op(a, x.shape())) {
+    const Value numbers =
+        expand(element_numbers({x.shape().end() - kAxes, x.shape().end()}), x.shape());
     const PoolAttrs windows = windows_of(Combine::Max, slides);
     return {pool(kPool, {x}, windows), pool(kPoolPosition, {x, numbers}, windows)};
   }
+  Value best = identity_of(Combine::Max, x.dtype), where_best;
+  // Without dilation, a position that is clamped repeats one of the window, which changes nothing.
+  const bool dense = std::ranges::all_of(slides, [](const Slide& s) { return s.dilation == 1; });
   for_each_input(x, slides, [&](const Tap& tap, X candidate) {
-    const Value position = shifted(numbers, slides, tap),
-                wins = tap.inside & ((candidate > best) | isnan(candidate));
-    best = where(wins, candidate, best);
-    where_best = where(wins | (tap.inside & (where_best < 0)), position, where_best);
+    Value position = integer_constant(0), wins = (candidate > best) | isnan(candidate);
+    for (int i = 0; i < kAxes; ++i) {
+      const Value last = size_value(slides[i].input - 1);
+      position =
+          position * size_value(slides[i].input) + minimum(maximum(tap.positions[i], 0), last);
+    }
+    if (dense) {
+      where_best = where_best ? where(wins, position, where_best) : position;
+      best = maximum(candidate, best);
+    } else {
+      if (!where_best) where_best = integer_constant(-1);
+      where_best = where(tap.inside & (wins | (where_best < 0)), position, where_best);
+      best = where(tap.inside & wins, candidate, best);
+    }
   });
   return {expand(best, shape), expand(where_best, shape)};
 }

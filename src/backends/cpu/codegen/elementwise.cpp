@@ -31,18 +31,31 @@ Reg less(const Reg& a, const Reg& b, const std::string& relation = "lt") {
 
 Reg pick_if_less(const Reg& x, const Reg& y, const Reg& a, const Reg& b) {
   const Reg picked = select(less(x, y), a, b);
-  return ir::is_float(a.dtype) ? select(compare("uno", a, a), a, picked) : picked;
+  if (!ir::is_float(a.dtype)) return picked;
+  // That is `b` if either is NaN. Setting all bits makes a NaN too, and is cheaper than a choice.
+  const DType word = a.dtype == DType::F64 ? DType::I64 : DType::I32;
+  const Reg bits = instruction("or", conversion("bitcast", picked, word),
+                               conversion("sext", compare("uno", a, a), word));
+  return conversion("bitcast", bits, a.dtype);
 }
 
 // The machine traps on x / 0 and on lowest / -1.
 Reg divide_integers(Op op, const Reg& a, const Reg& b) {
-  const std::string opcode = op == Op::Div ? "div" : "rem";
-  const Reg zero = compare("eq", b, b.like(0));
-  if (ir::is_unsigned(a.dtype)) return instruction("u" + opcode, a, select(zero, b.like(1), b));
-  const Reg minus_one = compare("eq", b, b.like(-1));
-  const Reg result =
-      instruction("s" + opcode, a, select(instruction("or", zero, minus_one), b.like(1), b));
-  return op == Op::Div ? select(minus_one, a.like(0) - a, result) : result;
+  const bool is_signed = !ir::is_unsigned(a.dtype);
+  const Reg minus_one =
+      is_signed ? compare("eq", b, b.like(-1)) : a.writer->integer(0, DType::Bool, a.lanes);
+  const Reg divisor =
+      select(instruction("or", compare("eq", b, b.like(0)), minus_one), b.like(1), b);
+  Reg quotient;
+  if (a.lanes > 1 && a.dtype != DType::I64) {
+    // Only floats divide in vectors. With bits to spare, they never round up to a whole number.
+    const DType real = a.dtype == DType::I32 ? DType::F64 : DType::F32;
+    const Reg ratio = instruction("fdiv", emit_cast(a, real), emit_cast(divisor, real));
+    quotient = emit_cast(conversion("fptosi", ratio, DType::I32), a.dtype);
+  } else {
+    quotient = instruction(is_signed ? "sdiv" : "udiv", a, divisor);
+  }
+  return op == Op::Div ? select(minus_one, a.like(0) - a, quotient) : a - quotient * divisor;
 }
 
 // A count that is negative or too large shifts everything out.

@@ -1,15 +1,13 @@
-// Turns a kernel into loops. Each instruction runs as rarely as its operands allow: once, once per
-// row, or in a vector loop over the columns. A reduction ends a *stage*, and what uses its result
-// needs another loop over the row; values that cross stages are kept in scratch rows.
+// Turns a kernel into loops: one over the rows, and one over vectors of columns.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <functional>
 #include <utility>
 
-#include "backends/cpu/codegen/kernel.h"
 #include "backends/cpu/codegen/math.h"
 #include "backends/cpu/codegen/memory.h"
+#include "backends/cpu/codegen/stages.h"
 
 namespace tarry::cpu {
 namespace {
@@ -19,40 +17,42 @@ using ir::DType;
 using ir::Op;
 using Motion = KernelOperand::Motion;
 
-enum class Level : uint8_t { Once, Row, Column };
-
 // Sums and products are kept in doubles, which makes their order all but irrelevant.
 DType accumulator_type(const Instruction& reduce, DType terms) {
   if (reduce.combine > Combine::Product) return terms;
   return ir::is_float(reduce.dtype) ? DType::F64 : reduce.dtype;
 }
 
+// A core looks only so far ahead for independent work, and a long formula is one chain of results.
+// So the code for several vectors is interleaved, as far as registers and compile time allow.
+int copies_for(int64_t lines, bool reduces) {
+  if (lines >= 256 || (lines < 20 && !reduces)) return 1;
+  return lines < 64 && !reduces ? 4 : 2;
+}
+
 class Emitter {
  public:
-  explicit Emitter(const KernelSpec& spec) : spec_(spec), states_(spec.code.size()) { analyse(); }
+  explicit Emitter(const KernelSpec& spec)
+      : spec_(spec), stages_(spec), states_(spec.code.size()) {}
 
   KernelSource emit() {
     load_arguments();
-    emit_scalars(Level::Once, 0);
-    loop(out_.integer(0), {&out_, "%rows"}, 1, {}, [&](const Reg& row, std::vector<Reg>&) {
-      for (Operand& operand : operands_)
-        operand.row = offset(operand.base, row * operand.row_stride);
-      for (int stage = 0; stage <= last_stage_; ++stage) {
-        emit_scalars(Level::Row, stage);
-        emit_columns(stage);
+    emit_level(Level::Once, 0);
+    const auto all_stages = [&](std::span<Reg>) {
+      for (stage_ = 0; stage_ < stages_.count; ++stage_) {
+        emit_level(Level::Outer, stage_);
+        emit_inner_loop();
       }
-    });
+    };
+    spec_.vertical ? for_columns(out_.integer(0), {}, all_stages) : for_rows({}, all_stages);
     return {
         out_.finish("define void @kernel(ptr noalias %operands, ptr noalias %strides, i64 %rows, "
                     "i64 %columns, ptr noalias %scratch) nounwind"),
-        scratch_rows_};
+        stages_.scratch_rows};
   }
 
  private:
   struct State {
-    Level level = Level::Once;
-    int stage = 0;
-    int scratch_row = -1;
     Reg value, vector;                      // `vector` repeats a scalar `value` in every lane
     std::vector<std::pair<Reg, Reg>> axes;  // the size and stride that each index goes with
   };
@@ -60,61 +60,13 @@ class Emitter {
     std::string base, row;
     Reg row_stride, column_stride;
   };
+  // It updates the values that the loop carries.
+  using Body = std::function<void(std::span<Reg>)>;
 
-  static size_t first_index(const Instruction& inst) {
-    return inst.op == Op::Gather ? 0 : inst.op == Op::Update ? 1 : inst.args.size();
-  }
   int count() const { return static_cast<int>(spec_.code.size()); }
   Motion motion(const Instruction& inst) const { return spec_.operands[inst.operand].motion; }
-  // The stage in whose column loop an instruction takes its arguments.
-  int loop_stage(int i) const {
-    return states_[i].stage - (spec_.code[i].op == Op::Reduce ? 1 : 0);
-  }
-  bool is_repeatable(const Instruction& inst) const {
-    return inst.op == Op::Iota ||
-           (inst.op == Op::Buffer && !spec_.operands[inst.operand].overwritten);
-  }
-
-  void analyse() {
-    for (int i = 0; i < count(); ++i) {
-      const Instruction& inst = spec_.code[i];
-      State& state = states_[i];
-      if (inst.operand >= 0) state.level = static_cast<Level>(std::min(motion(inst), Motion::Unit));
-      for (int arg : inst.args) {
-        state.level = std::max(state.level, states_[arg].level);
-        state.stage = std::max(state.stage, states_[arg].stage);
-      }
-      if (inst.op == Op::Reduce) state.level = Level::Row, ++state.stage;
-      if (inst.op == Op::Update) {
-        state.level = inst.args.size() > 1 ? Level::Column : std::max(state.level, Level::Row);
-        // A scatter whose lanes may write the same element cannot be vectorised.
-        if (inst.args.size() > 1 && (motion(inst) < Motion::Unit || has_varying_index(inst)))
-          lanes_ = 1;
-      }
-      last_stage_ = std::max(last_stage_, state.stage);
-    }
-    // Whatever only later stages need is computed in the first of them. Loads of memory that the
-    // kernel overwrites stay in stage 0.
-    std::vector<int> first_use(count(), last_stage_), last_use(count(), 0);
-    for (int i = count(); i-- > 0;) {
-      const Instruction& inst = spec_.code[i];
-      const bool movable = inst.op != Op::Update && (inst.op != Op::Buffer || is_repeatable(inst));
-      if (states_[i].level == Level::Column) {
-        if (movable) states_[i].stage = first_use[i];
-        if (last_use[i] > states_[i].stage && !is_repeatable(inst))
-          states_[i].scratch_row = scratch_rows_++;
-      }
-      for (int arg : inst.args) {
-        first_use[arg] = std::min(first_use[arg], loop_stage(i));
-        last_use[arg] = std::max(last_use[arg], loop_stage(i));
-      }
-    }
-  }
-
-  bool has_varying_index(const Instruction& inst) const {
-    return std::any_of(inst.args.begin() + first_index(inst), inst.args.end(),
-                       [&](int arg) { return states_[arg].level == Level::Column; });
-  }
+  const Placement& placement(int i) const { return stages_.placements[i]; }
+  Lanes lanes_for(int i) { return placement(i).is_vector ? active_ : Lanes{&out_}; }
 
   void load_arguments() {
     const auto element = [&](const char* type, const char* array, size_t index) {
@@ -135,113 +87,129 @@ class Emitter {
     }
   }
 
-  std::string element(const std::string& pointer, DType dtype) {
+  std::string element(const std::string& pointer, DType dtype, const Reg& index) {
     return out_.assign("getelementptr " + register_type(stored_type(dtype), 1) + ", ptr " +
-                       pointer + ", " + column_.typed());
+                       pointer + ", " + index.typed());
   }
 
-  // for (i = begin; i < end; i += step), carrying `values` through. Returns them as they end up.
-  std::vector<Reg> loop(const Reg& begin, const Reg& end, int step, std::vector<Reg> values,
-                        const std::function<void(const Reg&, std::vector<Reg>&)>& body) {
-    const std::string before = out_.block(), head = out_.fresh_name(), after = out_.fresh_name();
-    const auto repeat_while_less = [&](const Reg& counter) {
-      out_.line("br " + compare("slt", counter, end).typed() + ", label " + head + ", label " +
-                after);
-    };
-    repeat_while_less(begin);
-    out_.start_block(head);
-    const size_t phis = out_.position();
-    values.push_back(begin);
-    std::vector<Reg> current = values;
-    for (Reg& value : current) value.name = out_.fresh_name();
-    std::vector<Reg> next = current;
-    body(current.back(), next);
-    next.back() = current.back() + out_.integer(step);
-    repeat_while_less(next.back());
-    const std::string latch = out_.block();
-    out_.start_block(after);
-    for (size_t i = 0; i < values.size(); ++i) {
-      const std::string phi = "phi " + values[i].type() + " [" + values[i].name + ", " + before +
-                              "], [" + next[i].name + ", " + latch + "]";
-      out_.insert(phis, current[i].name + " = " + phi);
-      values[i].name = out_.assign(phi);
-    }
-    values.pop_back();
-    return values;
+  std::vector<Reg> for_rows(std::vector<Reg> carried, const Body& body) {
+    carried = loop(out_.integer(0), rows_, out_.integer(1), std::move(carried),
+                   [&](const Reg& row, std::span<Reg> values) {
+                     row_ = row;
+                     for (Operand& operand : operands_)
+                       operand.row = offset(operand.base, row * operand.row_stride);
+                     body(values);
+                   });
+    for (Operand& operand : operands_) operand.row = operand.base;
+    return carried;
   }
 
-  void emit_scalars(Level level, int stage) {
-    active_ = {&out_};
-    for_each_in(level, stage, [&](int i) {
-      State& state = states_[i];
-      if (spec_.code[i].op != Op::Reduce) state.value = evaluate(i);
-      if (spec_.code[i].op != Op::Update) state.vector = splat(state.value, lanes_);
-    });
+  void enter_columns(const Reg& first) { column_ = first, active_ = {&out_, lanes_}; }
+
+  std::vector<Reg> for_columns(const Reg& first, std::vector<Reg> carried, const Body& body) {
+    const Reg whole = instruction("and", columns_, out_.integer(-lanes_));
+    carried = loop(first, whole, out_.integer(lanes_), std::move(carried),
+                   [&](const Reg& column, std::span<Reg> values) {
+                     enter_columns(column);
+                     body(values);
+                   });
+    if (lanes_ == 1) return carried;
+    // Stepping past the end tells LLVM that this runs once at most.
+    return loop(whole, columns_, out_.integer(1 << 30), std::move(carried),
+                [&](const Reg& column, std::span<Reg> values) {
+                  enter_columns(column);
+                  active_.count = columns_ - column;
+                  active_.mask = compare("slt", out_.lane_numbers(lanes_, DType::I32),
+                                         splat(emit_cast(active_.count, DType::I32), lanes_));
+                  body(values);
+                });
   }
 
   // Stores come last, so that loads see the old contents.
-  void for_each_in(Level level, int stage, const std::function<void(int)>& visit) {
+  void emit_level(Level level, int stage) {
     for (bool stores : {false, true}) {
       for (int i = 0; i < count(); ++i) {
-        if (states_[i].level == level && states_[i].stage == stage &&
-            (spec_.code[i].op == Op::Update) == stores) {
-          visit(i);
+        const Op op = spec_.code[i].op;
+        if (placement(i).level != level || placement(i).stage != stage ||
+            (op == Op::Update) != stores)
+          continue;
+        State& state = states_[i];
+        if (op != Op::Reduce) state.value = evaluate(i);
+        if (placement(i).scratch_row >= 0)
+          store(scratch(i), emit_cast(state.value, kept_type(i)), {&out_, state.value.lanes});
+        // LLVM would narrow a vector of truth values that lives across loops, and widen it in each.
+        if (!stores && !placement(i).is_vector) {
+          const bool is_truth = state.value.dtype == DType::Bool;
+          state.vector =
+              splat(is_truth ? conversion("sext", state.value, DType::I32) : state.value, lanes_);
         }
       }
     }
   }
 
-  void emit_columns(int stage) {
+  void emit_inner_loop() {
     std::vector<int> reductions;
-    std::vector<Reg> accumulators;
+    std::vector<Reg> sums;
     bool has_work = false;
     for (int i = 0; i < count(); ++i) {
       const Instruction& inst = spec_.code[i];
-      if (loop_stage(i) != stage) continue;
-      has_work = has_work || states_[i].level == Level::Column || inst.op == Op::Reduce;
-      if (inst.op != Op::Reduce) continue;
+      has_work = has_work || (placement(i).level == Level::Inner && placement(i).stage == stage_);
+      if (inst.op != Op::Reduce || placement(i).stage != stage_ + 1) continue;
       reductions.push_back(i);
-      accumulators.push_back(
+      sums.push_back(
           identity(inst.combine, accumulator_type(inst, spec_.code[inst.args[0]].dtype)));
     }
-    if (!has_work) return;
-    const Reg columns{&out_, "%columns"};
-    const auto body = [&](const Reg& column, std::vector<Reg>& sums, bool masked) {
-      stage_ = stage, column_ = column, active_ = {&out_, lanes_};
-      if (masked) {
-        active_.count = columns - column;
-        active_.mask = compare("slt", out_.lane_numbers(lanes_, DType::I32),
-                               splat(emit_cast(active_.count, DType::I32), lanes_));
-      }
-      for_each_in(Level::Column, stage, [&](int i) {
-        states_[i].value = evaluate(i);
-        if (states_[i].scratch_row >= 0)
-          store(scratch(i), emit_cast(states_[i].value, kept_type(i)), {&out_, lanes_});
-      });
+    if (!has_work && reductions.empty()) return;
+    const Body body = [&](std::span<Reg> own) {
+      emit_level(Level::Inner, stage_);
       for (size_t k = 0; k < reductions.size(); ++k) {
         const Instruction& inst = spec_.code[reductions[k]];
-        const Reg sum =
-            emit_combine(inst.combine, sums[k], emit_cast(argument(inst.args[0]), sums[k].dtype));
-        sums[k] = masked ? select(active_.mask, sum, sums[k]) : sum;
+        const Reg term = emit_cast(argument(inst.args[0], lanes_), own[k].dtype);
+        const Reg sum = emit_combine(inst.combine, own[k], term);
+        own[k] = active_.mask && !spec_.vertical ? select(active_.mask, sum, own[k]) : sum;
       }
     };
-    const Reg whole = instruction("and", columns, out_.integer(-lanes_));
-    accumulators = loop(out_.integer(0), whole, lanes_, accumulators,
-                        [&](const Reg& column, auto& sums) { body(column, sums, false); });
-    if (lanes_ > 1) {
-      // Stepping past the end tells LLVM that this runs once at most.
-      accumulators = loop(whole, columns, 1 << 30, accumulators,
-                          [&](const Reg& column, auto& sums) { body(column, sums, true); });
+    if (spec_.vertical) {
+      sums = for_rows(sums, body);
+    } else {
+      const Reg done = interleave_columns(reductions, sums, body);
+      sums = for_columns(done, sums, body);
     }
     for (size_t k = 0; k < reductions.size(); ++k) {
       const Instruction& inst = spec_.code[reductions[k]];
-      Reg sum = accumulators[k];
-      for (int half = lanes_ / 2; half > 0; half /= 2) {
+      Reg sum = sums[k];
+      for (int half = lanes_ / 2; half > 0 && !spec_.vertical; half /= 2) {
         sum =
             emit_combine(inst.combine, lanes_of(sum, sum, 0, half), lanes_of(sum, sum, half, half));
       }
       states_[reductions[k]].value = emit_cast(sum, inst.dtype);
     }
+  }
+
+  // Runs `body` on several vectors at a time, where that pays. Returns how many columns it has
+  // done.
+  Reg interleave_columns(const std::vector<int>& reductions, std::vector<Reg>& sums,
+                         const Body& body) {
+    std::vector<Reg> all = sums;
+    enter_columns(columns_);
+    const auto lines = out_.count_straight_lines([&] { body(all); });
+    const int copies = lines && lanes_ == vector_lanes() ? copies_for(*lines, !sums.empty()) : 1;
+    if (copies == 1) return out_.integer(0);
+    all.clear();
+    for (int copy = 0; copy < copies; ++copy) all.insert(all.end(), sums.begin(), sums.end());
+    const Reg step = out_.integer(int64_t{copies} * lanes_),
+              end = columns_ - instruction("urem", columns_, step);
+    all = loop(out_.integer(0), end, step, all, [&](const Reg& column, std::span<Reg> values) {
+      out_.interleave(copies, [&](int copy) {
+        enter_columns(column + out_.integer(int64_t{copy} * lanes_));
+        body(values.subspan(copy * sums.size(), sums.size()));
+      });
+    });
+    for (size_t i = 0; i < all.size(); ++i) {
+      const size_t k = i % sums.size();
+      sums[k] = i == k ? all[i] : emit_combine(spec_.code[reductions[k]].combine, sums[k], all[i]);
+    }
+    return end;
   }
 
   Reg identity(Combine combine, DType dtype) {
@@ -255,24 +223,34 @@ class Emitter {
 
   DType kept_type(int i) const { return ir::math_type(spec_.code[i].dtype); }
   Address scratch(int i) {
-    const Reg padded =
-        instruction("and", Reg{&out_, "%columns"} + out_.integer(15), out_.integer(-16));
-    return {element(offset("%scratch", padded * out_.integer(int64_t{8} * states_[i].scratch_row)),
-                    kept_type(i))};
+    const Reg length = spec_.vertical
+                           ? rows_ * out_.integer(16)
+                           : instruction("and", columns_ + out_.integer(15), out_.integer(-16));
+    const Reg start = length * out_.integer(int64_t{8} * placement(i).scratch_row);
+    return {element(offset("%scratch", start), kept_type(i),
+                    spec_.vertical ? row_ * out_.integer(lanes_) : column_)};
   }
 
-  Reg argument(int i) {
-    const State& state = states_[i];
-    if (state.level != Level::Column) return active_.width == 1 ? state.value : state.vector;
-    if (state.stage == stage_) return state.value;
-    if (state.scratch_row < 0) return evaluate(i);
-    Reg kept = load(scratch(i), kept_type(i), {&out_, lanes_});
+  // The value of an instruction, as it stands at this point of the code.
+  Reg value_of(int i) {
+    const Placement& own = placement(i);
+    if (own.level != Level::Inner || own.stage == stage_) return states_[i].value;
+    if (own.scratch_row < 0) return evaluate(i);
+    Reg kept = load(scratch(i), kept_type(i), {&out_, own.is_vector ? lanes_ : 1});
     kept.dtype = spec_.code[i].dtype;
     return kept;
   }
 
+  Reg argument(int i, int width) {
+    if (placement(i).is_vector || placement(i).level == Level::Inner || width == 1)
+      return splat(value_of(i), width);
+    const Reg& vector = states_[i].vector;
+    return spec_.code[i].dtype == DType::Bool ? compare("slt", vector, vector.like(0)) : vector;
+  }
+
   Reg evaluate(int i) {
     const Instruction& inst = spec_.code[i];
+    const Lanes lanes = lanes_for(i);
     switch (inst.op) {
       case Op::Const:
         if (!ir::is_float(inst.dtype)) return out_.integer(inst.bits, inst.dtype);
@@ -280,44 +258,41 @@ class Emitter {
                          inst.dtype);
       case Op::Iota: {
         const Operand& operand = operands_[inst.operand];
-        Reg start = out_.assign(DType::I64, 1, "ptrtoint ptr " + operand.row + " to i64");
-        if (motion(inst) < Motion::Unit) return start;
-        if (motion(inst) == Motion::Unit)
-          return splat(start + column_, active_.width) + out_.lane_numbers(active_.width);
-        return splat(start + column_ * operand.column_stride, active_.width) +
-               lane_offsets(operand);
+        const Reg start = out_.assign(DType::I64, 1, "ptrtoint ptr " + operand.row + " to i64");
+        if (motion(inst) < Motion::Unit) return emit_cast(start, inst.dtype);
+        const Reg step = motion(inst) == Motion::Unit ? out_.integer(1) : operand.column_stride;
+        return splat(emit_cast(start + column_ * step, inst.dtype), lanes_) +
+               lane_offsets(step, inst.dtype);
       }
       case Op::Buffer:
-        if (!spec_.operands[inst.operand].packed) return load(address(i), inst.dtype, active_);
-        return load_field(address(i), static_cast<int>(inst.bits), inst.dtype, active_);
-      case Op::Gather: return load(address(i), inst.dtype, active_);
+        if (!spec_.operands[inst.operand].packed) return load(address(i), inst.dtype, lanes);
+        return load_field(address(i), static_cast<int>(inst.bits), inst.dtype, lanes);
+      case Op::Gather: return load(address(i), inst.dtype, lanes);
       case Op::Update: {
         if (const KernelOperand& operand = spec_.operands[inst.operand]; operand.packed) {
-          fields_.push_back(argument(inst.args[0]));
+          fields_.push_back(argument(inst.args[0], lanes.width));
           if (inst.bits + 1 == operand.spacing)
-            store_fields(address(i), std::exchange(fields_, {}), active_);
+            store_fields(address(i), std::exchange(fields_, {}), lanes);
           return {};
         }
         const Address to = address(i);
-        const Reg value = argument(inst.args[0]);
+        const Reg value = argument(inst.args[0], lanes.width);
         const bool assigns = inst.combine == Combine::Assign;
-        store(to,
-              assigns ? value : emit_combine(inst.combine, load(to, inst.dtype, active_), value),
-              active_);
+        store(to, assigns ? value : emit_combine(inst.combine, load(to, inst.dtype, lanes), value),
+              lanes);
         return {};
       }
       default: {
         std::vector<Reg> args;
         args.reserve(inst.args.size());
-        for (int arg : inst.args) args.push_back(argument(arg));
+        for (int arg : inst.args) args.push_back(argument(arg, lanes.width));
         return emit_elementwise(inst.op, inst.dtype, args);
       }
     }
   }
 
-  Reg lane_offsets(const Operand& operand, DType dtype = DType::I64) {
-    return out_.lane_numbers(active_.width, dtype) *
-           splat(emit_cast(operand.column_stride, dtype), active_.width);
+  Reg lane_offsets(const Reg& stride, DType dtype) {
+    return out_.lane_numbers(lanes_, dtype) * splat(emit_cast(stride, dtype), lanes_);
   }
 
   Address address(int i) {
@@ -326,12 +301,13 @@ class Emitter {
     std::string pointer = operand.row;
     Reg per_lane;
     for (size_t k = 0; k < states_[i].axes.size(); ++k) {
-      const int arg = inst.args[first_index(inst) + k];
-      const Reg index = states_[arg].level == Level::Column ? argument(arg) : states_[arg].value;
+      const Reg index = value_of(inst.args[first_index(inst) + k]);
       const auto& [size, stride] = states_[i].axes[k];
-      const Reg last = splat(size - out_.integer(1), index.lanes);
+      const Reg last = emit_combine(Combine::Min, size - out_.integer(1),
+                                    out_.integer(ir::highest(index.dtype)));
       const Reg clamped =
-          emit_combine(Combine::Min, emit_combine(Combine::Max, index, index.like(0)), last);
+          emit_combine(Combine::Min, emit_combine(Combine::Max, index, index.like(0)),
+                       splat(emit_cast(last, index.dtype), index.lanes));
       const DType type = index.lanes == 1 ? DType::I64 : spec_.offset_type;
       const Reg bytes = emit_cast(clamped, type) * splat(emit_cast(stride, type), index.lanes);
       if (index.lanes == 1) {
@@ -340,28 +316,30 @@ class Emitter {
         per_lane = per_lane ? per_lane + bytes : bytes;
       }
     }
-    if (motion(inst) == Motion::Unit && !per_lane) return {element(pointer, inst.dtype)};
+    if (motion(inst) == Motion::Unit && !per_lane) return {element(pointer, inst.dtype, column_)};
     if (motion(inst) >= Motion::Unit) {
       pointer = offset(pointer, column_ * operand.column_stride);
       const int spacing = spec_.operands[inst.operand].spacing;
-      if (active_.width > 1 && spacing > 0 && !per_lane) return {pointer, spacing};
-      if (active_.width > 1) {
-        per_lane =
-            per_lane ? per_lane + lane_offsets(operand, per_lane.dtype) : lane_offsets(operand);
+      if (lanes_ > 1 && spacing > 0 && !per_lane) return {pointer, spacing};
+      if (lanes_ > 1) {
+        const Reg own = lane_offsets(operand.column_stride, per_lane ? per_lane.dtype : DType::I64);
+        per_lane = per_lane ? per_lane + own : own;
       }
     }
     return {.pointer = pointer, .offsets = per_lane};
   }
 
   const KernelSpec& spec_;
+  const Stages stages_;
+  const int lanes_ = stages_.lanes;
   std::vector<State> states_;
   std::vector<Operand> operands_;
   Writer out_;
-  int lanes_ = spec_.lanes, last_stage_ = 0, scratch_rows_ = 0;
+  const Reg rows_{&out_, "%rows"}, columns_{&out_, "%columns"};
   // Where the code being written will run.
   int stage_ = 0;
   Lanes active_{&out_};
-  Reg column_;
+  Reg row_, column_;
   std::vector<Reg> fields_;  // that wait for the last one of a packed store
 };
 

@@ -20,8 +20,9 @@ struct KernelOperand {
   ir::DType dtype;
   Motion motion;
   bool overwritten = false;  // the kernel stores to this memory too, so it cannot be read twice
-  int spacing = 0;      // a small stride in elements, if known; it is then read in whole vectors
-  bool packed = false;  // the kernel uses all `spacing` fields of each element, in order
+  int spacing = 0;       // a small stride in elements, if known; it is then read in whole vectors
+  bool packed = false;   // the kernel uses all `spacing` fields of each element, in order
+  bool repeats = false;  // in a vertical kernel: all rows have the same address
 };
 
 // Besides the elementwise ops and Const, `op` may be one of these:
@@ -43,11 +44,14 @@ struct KernelSpec {
   int lanes = vector_lanes();
   // Of the bytes from an operand's address to the elements that a vector of indices picks.
   ir::DType offset_type = ir::DType::I64;
+  // A Reduce combines down the columns instead, so the loop over the rows is the inner one.
+  bool vertical = false;
 };
 
 // `strides` has each operand's bytes per row, then each one's bytes per column, and then, for each
 // index in the order of the code, the size and the stride in bytes of the axis that it picks along.
 // `scratch` has room for `scratch_rows` rows of eight-byte elements, each padded to 16 elements.
+// For a vertical kernel, they have 16 elements for each of its rows.
 using KernelFunction = void (*)(char* const* operands, const int64_t* strides, int64_t rows,
                                 int64_t columns, char* scratch);
 

@@ -18,10 +18,11 @@ constexpr int64_t kMostKernels = 4096;
 
 Words key_of(const KernelSpec& spec) {
   const auto word = [](auto value) { return static_cast<int64_t>(value); };
-  Words key = {spec.lanes, word(spec.offset_type), std::ssize(spec.operands)};
+  Words key = {spec.lanes, word(spec.offset_type), word(spec.vertical), std::ssize(spec.operands)};
   for (const KernelOperand& operand : spec.operands) {
-    key.push_back(word(operand.packed) << 32 | operand.spacing << 24 | word(operand.dtype) << 16 |
-                  word(operand.motion) << 8 | word(operand.overwritten));
+    key.push_back(word(operand.repeats) << 33 | word(operand.packed) << 32 | operand.spacing << 24 |
+                  word(operand.dtype) << 16 | word(operand.motion) << 8 |
+                  word(operand.overwritten));
   }
   for (const Instruction& step : spec.code) {
     key.insert(key.end(), {std::ssize(step.args) << 24 | word(step.op) << 16 |

@@ -37,7 +37,7 @@ Reg masked(const Address& at, Reg data, const Lanes& lanes, bool stores) {
   return data;
 }
 
-// Picks the elements at `positions` from a table that fills two AVX-512 registers.
+// Picks the elements at `positions` from a table that fills two registers.
 Reg look_up(const Reg& table, const Reg& positions) {
   const int width = table.lanes / 2, count = positions.lanes;
   if (count > width) {
@@ -47,12 +47,15 @@ Reg look_up(const Reg& table, const Reg& positions) {
     const Reg low = half(0), high = half(width);
     return lanes_of(low, high, 0, count);
   }
+  Writer& out = *table.writer;
+  const Reg low = lanes_of(table, table, 0, width), high = lanes_of(table, table, width, width);
+  const Reg at = shuffle(positions, positions, width, [&](int i) { return i % count; });
   const std::string element = width == 32 ? "hi" : width == 16 ? "d" : "q";
+  const auto from = [&](const Reg& half) { return out.call("llvm.x86.avx2.permd", {half, at}); };
   const Reg picked =
-      table.writer->call("llvm.x86.avx512.vpermi2var." + element + ".512",
-                         {lanes_of(table, table, 0, width),
-                          shuffle(positions, positions, width, [&](int i) { return i % count; }),
-                          lanes_of(table, table, width, width)});
+      isa() == Isa::Avx512
+          ? out.call("llvm.x86.avx512.vpermi2var." + element + ".512", {low, at, high})
+          : select(compare("slt", at, at.like(width)), from(low), from(high));
   return lanes_of(picked, picked, 0, count);
 }
 
@@ -60,10 +63,10 @@ Reg look_up(const Reg& table, const Reg& positions) {
 // those of the first lane and the last. Loading that range and permuting it is faster than a
 // gather.
 Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
-  constexpr int kTableBytes = 128;
+  const int table_bytes = 8 * vector_lanes();
   const auto anywhere = [&] { return masked(at, idle, lanes, false); };
   const int size = ir::size_of(idle.dtype);
-  if (isa() != Isa::Avx512 || size == 1) return anywhere();
+  if (isa() == Isa::Avx512 ? size == 1 : isa() != Isa::Avx2 || size != 4) return anywhere();
   Writer& out = *lanes.writer;
   const Reg first = lane(at.offsets, out.integer(0));
   const Reg last =
@@ -78,7 +81,7 @@ Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
     const auto in_elements = [&](const Reg& bytes) {
       return emit_cast(instruction("lshr", bytes, bytes.like(std::bit_width(size - 1U))), word);
     };
-    const int count = kTableBytes / size;
+    const int count = table_bytes / size;
     const Reg needed =
         compare("ule", out.lane_numbers(count, word), splat(in_elements(span), count));
     const Reg table = masked({offset(at.pointer, low)}, out.integer(0, word, count),
@@ -86,7 +89,7 @@ Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
     return conversion("bitcast", look_up(table, in_elements(within)), idle.dtype);
   };
   return branch(
-      instruction("and", all_of(is_between), compare("ult", span, span.like(kTableBytes))), nearby,
+      instruction("and", all_of(is_between), compare("ult", span, span.like(table_bytes))), nearby,
       anywhere);
 }
 

@@ -1,8 +1,11 @@
 #include "backends/cpu/codegen/writer.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
+#include <sstream>
+#include <utility>
 
 namespace tarry::cpu {
 namespace {
@@ -62,6 +65,7 @@ std::string Writer::call(const std::string& result, const std::string& function,
     values.append(values.empty() ? "" : ", ").append(type).append(" ").append(name);
   }
   declarations_.insert("declare " + result + " @" + function + "(" + types + ")\n");
+  if (!function.starts_with("llvm.")) ++jumps_;
   const std::string text = "call " + result + " @" + function + "(" + values + ")";
   if (result != "void") return assign(text);
   line(text);
@@ -107,7 +111,29 @@ Reg Writer::lane_numbers(int lanes, DType dtype) {
 
 void Writer::start_block(const std::string& label) {
   block_ = label;
+  ++jumps_;
   body_ += label.substr(1) + ":\n";
+}
+
+std::optional<int64_t> Writer::count_straight_lines(const std::function<void()>& write) {
+  std::string body = std::exchange(body_, {}), block = block_;
+  const int jumps = jumps_;
+  write();
+  const int64_t lines = std::ranges::count(body_, '\n');
+  body_ = std::move(body), block_ = std::move(block);
+  return jumps_ == jumps ? std::optional(lines) : std::nullopt;
+}
+
+void Writer::interleave(int count, const std::function<void(int)>& write) {
+  std::string body = std::exchange(body_, {});
+  std::vector<std::istringstream> pieces;
+  for (int i = 0; i < count; ++i) {
+    write(i);
+    pieces.emplace_back(std::exchange(body_, {}));
+  }
+  std::string text;
+  for (int i = 0; std::getline(pieces[i % count], text); ++i) body.append(text).append("\n");
+  body_ = std::move(body);
 }
 
 std::string Writer::finish(const std::string& header) const {
@@ -174,6 +200,35 @@ Reg branch(const Reg& condition, const std::function<Reg()>& then,
   arm(second, otherwise);
   out.start_block(after);
   return out.assign(value.dtype, value.lanes, "phi " + value.type() + sources);
+}
+
+std::vector<Reg> loop(const Reg& begin, const Reg& end, const Reg& step, std::vector<Reg> values,
+                      const std::function<void(const Reg&, std::span<Reg>)>& body) {
+  Writer& out = *begin.writer;
+  const std::string before = out.block(), head = out.fresh_name(), after = out.fresh_name();
+  const auto repeat_while_less = [&](const Reg& counter) {
+    out.line("br " + compare("slt", counter, end).typed() + ", label " + head + ", label " + after);
+  };
+  repeat_while_less(begin);
+  out.start_block(head);
+  const size_t phis = out.position();
+  values.push_back(begin);
+  std::vector<Reg> current = values;
+  for (Reg& value : current) value.name = out.fresh_name();
+  std::vector<Reg> next = current;
+  body(current.back(), std::span(next).first(next.size() - 1));
+  next.back() = current.back() + step;
+  repeat_while_less(next.back());
+  const std::string latch = out.block();
+  out.start_block(after);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::string phi = "phi " + values[i].type() + " [" + values[i].name + ", " + before +
+                            "], [" + next[i].name + ", " + latch + "]";
+    out.insert(phis, current[i].name + " = " + phi);
+    values[i].name = out.assign(phi);
+  }
+  values.pop_back();
+  return values;
 }
 
 std::string offset(const std::string& pointer, const Reg& bytes) {

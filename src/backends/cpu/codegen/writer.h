@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -54,12 +56,17 @@ class Writer {
     body_.insert(position, "  " + text + "\n");
   }
 
+  // How many lines `write` would add, if they neither branch nor call a library. It adds none.
+  std::optional<int64_t> count_straight_lines(const std::function<void()>& write);
+  // Writes `count` independent pieces of straight code, of equal length, a line of each in turn.
+  void interleave(int count, const std::function<void(int)>& write);
+
   std::string finish(const std::string& header) const;
 
  private:
   std::string body_, block_ = "%entry";
   std::set<std::string> declarations_;
-  int names_ = 0;
+  int names_ = 0, jumps_ = 0;
 };
 
 Reg instruction(const std::string& opcode, const Reg& a, const Reg& b);
@@ -72,6 +79,9 @@ Reg all_of(const Reg& conditions);
 // Unlike `select`, this runs only one of the two.
 Reg branch(const Reg& condition, const std::function<Reg()>& then,
            const std::function<Reg()>& otherwise);
+// for (i = begin; i < end; i += step), carrying `values` through. Returns them as they end up.
+std::vector<Reg> loop(const Reg& begin, const Reg& end, const Reg& step, std::vector<Reg> values,
+                      const std::function<void(const Reg&, std::span<Reg>)>& body);
 // Adds bytes to a pointer. A vector of them gives a vector of pointers.
 std::string offset(const std::string& pointer, const Reg& bytes);
 Reg lane(const Reg& vector, const Reg& index);

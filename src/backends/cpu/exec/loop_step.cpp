@@ -67,6 +67,7 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
     : rank_(static_cast<int>(nest.loops.size())),
       first_(numbers.add(nest.loops)),
       whole_rows_(nest.whole_rows),
+      vertical_(nest.vertical),
       transposes_(nest.transposes) {
   ir::ensure(nest.loops.size() <= kMostLoops && nest.operands.size() <= kMostOperands,
              "a nest is too large");
@@ -85,12 +86,13 @@ LoopStep::LoopStep(const LoopNest& nest, Numbers& numbers, KernelCache& kernels)
       nest.packed.empty() && std::ranges::count(reads, writes[0]) == 0) {
     only_store = *std::ranges::find(nest.operands, writes[0], &Access::storage);
   }
-  KernelSpec spec{{}, nest.code, nest.lanes, offset_type(nest)};
+  KernelSpec spec{{}, nest.code, nest.lanes, offset_type(nest), vertical_};
   for (const Access& operand : nest.operands) {
     storages_.push_back(operand.storage);
     spec.operands.push_back({operand.dtype, motion_of(operand.window.strides),
                              whole_rows_ && std::ranges::count(writes, operand.storage) > 0,
                              spacing_of(nest, operand)});
+    spec.operands.back().repeats = vertical_ && operand.window.strides[rank_ - 2] == 0;
   }
   for (int operand : nest.packed) spec.operands[operand].packed = true;
   for (const Instruction& inst : nest.code) {
@@ -136,9 +138,11 @@ LoopStep::Cut LoopStep::best_cut(const int64_t* numbers, int64_t wanted, const C
   const int64_t* extents = numbers + first_;
   const int64_t total = work(numbers) / first.parts;
   double best_time = 1;
-  for (int loop = 0; loop < rank_ - (whole_rows_ ? 1 : 0); ++loop) {
+  const int reduced = !whole_rows_ ? -1 : rank_ - (vertical_ ? 2 : 1);
+  for (int loop = 0; loop < rank_; ++loop) {
     const int64_t* steps = strides(numbers, loop);
-    if (loop == first.loop || (scattered_ >= 0 && steps[scattered_] == 0)) continue;
+    if (loop == reduced || loop == first.loop || (scattered_ >= 0 && steps[scattered_] == 0))
+      continue;
     const int64_t units = ceil_div(extents[loop], unit_of(loop));
     const int64_t parts = std::min(wanted, units);
     double time = static_cast<double>(ceil_div(units, parts)) / units;
@@ -177,8 +181,9 @@ LoopStep::Division LoopStep::divide(const int64_t* numbers, int threads) const {
 
 int64_t LoopStep::thread_scratch_bytes(const int64_t* numbers) const {
   const int64_t tiles = std::ssize(staged_) * kTileBytes + round_up(8 * (offsets_ - first_), 64);
-  return (transposes_ ? tiles : 0) +
-         round_up(numbers[first_ + rank_ - 1], 16) * 8 * kernel_->scratch_rows;
+  const int64_t* end = numbers + first_ + rank_;
+  const int64_t row = vertical_ ? 16 * end[-2] : round_up(end[-1], 16);
+  return (transposes_ ? tiles : 0) + row * 8 * kernel_->scratch_rows;
 }
 
 int64_t LoopStep::scratch_bytes(const int64_t* numbers, int threads) const {
@@ -212,7 +217,21 @@ void LoopStep::walk(const int64_t* numbers, char** pointers, const int64_t* exte
   }
   const int64_t rows = extents[loop], columns = extents[loop + 1];
   if (transposes_) return run_in_tiles(numbers, pointers, rows, columns, scratch);
+  if (vertical_ && !whole_rows_) return run_in_blocks(numbers, pointers, rows, columns, scratch);
   kernel_->function(pointers, strides(numbers, loop), rows, columns, scratch);
+}
+
+// A vertical kernel goes down all its rows for each vector, so it gets few enough to stay in cache.
+void LoopStep::run_in_blocks(const int64_t* numbers, char* const* pointers, int64_t rows,
+                             int64_t columns, char* scratch) const {
+  constexpr int64_t kLeastRows = 4, kBlockElements = 512;
+  const int64_t* down = strides(numbers, rank_ - 2);
+  std::array<char*, kMostOperands> own;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for_blocks({0, rows}, std::max(kLeastRows, kBlockElements / columns), [&](Range block) {
+    for (size_t i = 0; i < storages_.size(); ++i)
+      own[i] = advanced(pointers[i], down[i] * block.begin);
+    kernel_->function(own.data(), down, block.size(), columns, scratch);
+  });
 }
 
 // The scratch memory holds the tiles of the staged operands, the kernel's strides with those of the
@@ -320,7 +339,10 @@ const float* LoopStep::operand_like_result(const Context& context, int except) c
 std::string LoopStep::describe(const int64_t* numbers) const {
   return "loops " + to_string({numbers + first_, static_cast<size_t>(rank_)}) + " (" +
          std::to_string(reads.size()) + " in, " + std::to_string(writes.size()) + " out" +
-         (transposes_ ? ", transposing" : "") + "):" + op_names_;
+         (transposes_ ? ", transposing"
+          : vertical_ ? ", vertical"
+                      : "") +
+         "):" + op_names_;
 }
 
 }  // namespace tarry::cpu

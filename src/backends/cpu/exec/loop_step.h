@@ -28,6 +28,7 @@ struct LoopNest {
   std::vector<int> records = {};
   int lanes = vector_lanes();
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
+  bool vertical = false;    // see KernelSpec; with `whole_rows`, the columns cannot be divided
   bool transposes = false;  // some operand is contiguous from row to row instead
   bool unrolled = false;    // see schedule/short_rows.h; its small innermost strides are constants
   std::vector<int> packed = {};  // those of its operands that are packed: see KernelOperand
@@ -96,6 +97,8 @@ class LoopStep : public Step {
   void locate(const Context& context, char** pointers) const;
   void walk(const int64_t* numbers, char** pointers, const int64_t* extents, int loop,
             char* scratch) const;
+  void run_in_blocks(const int64_t* numbers, char* const* pointers, int64_t rows, int64_t columns,
+                     char* scratch) const;
   void run_in_tiles(const int64_t* numbers, char* const* pointers, int64_t rows, int64_t columns,
                     char* scratch) const;
 
@@ -105,7 +108,7 @@ class LoopStep : public Step {
   std::vector<Staged> staged_;
   int rank_, first_, offsets_, cost_ = 0;
   int scattered_ = -1;  // the operand that is written at indices
-  bool whole_rows_, transposes_;
+  bool whole_rows_, vertical_, transposes_;
   std::string op_names_;
 };
 

@@ -21,6 +21,10 @@ constexpr NodeId kNearby = 256;
 constexpr int kMostSiblings = 8, kMostWaiting = 2, kMostScalars = 32, kReductionsOfAnOp = 4;
 // A single row beyond this length is better divided between threads.
 constexpr int64_t kLongestLoneRow = 32768;
+// A vertical kernel keeps a cache line for each element of a row. If those lie a multiple of
+// `kSetStride` apart, they compete for the ways of a few sets.
+constexpr int64_t kLongestVerticalRow = 32, kCacheWays = 8, kSetStride = 256;
+constexpr int64_t kLeastVerticalWidth = 16, kLeastVerticalElements = 32768;
 
 bool moves_along_all(const Shape& strides) {
   return std::ranges::none_of(strides, [](ir::Int stride) { return stride == 0; });
@@ -66,7 +70,7 @@ bool Fusion::block_on(NodeId id) {
 // Undoes the change unless it succeeds.
 bool Fusion::attempt(const std::function<bool()>& change) {
   const size_t members = group_.members.size();
-  const int row_loops = group_.row_loops;
+  const int row_loops = group_.row_loops, vector_loops = group_.vector_loops;
   const Shape loops = group_.loops;
   blocker_ = kNone;
   if (change()) return true;
@@ -74,7 +78,7 @@ bool Fusion::attempt(const std::function<bool()>& change) {
     assignment_.state[group_.members.back().id] = State::Pending;
   }
   group_.restore_loops(loops);
-  group_.row_loops = row_loops;
+  group_.row_loops = row_loops, group_.vector_loops = vector_loops;
   return false;
 }
 
@@ -94,9 +98,9 @@ bool Fusion::add_member(std::optional<Member> member) {
   // A member runs for every element, or once for each row.
   const auto idle = std::ranges::count(member->loop_axes, -1, &Member::LoopAxis::axis);
   const auto row = member->loop_axes.begin() + group_.first_row_loop();
-  if (idle > 0 && (idle != group_.row_loops ||
-                   std::any_of(row, member->loop_axes.end(),
-                               [](auto loop_axis) { return loop_axis.axis >= 0; }))) {
+  if (idle > 0 && (idle != group_.row_loops || std::any_of(row, row + idle, [](auto loop_axis) {
+                     return loop_axis.axis >= 0;
+                   }))) {
     return false;
   }
   const ir::Node& node = graph_[member->id];
@@ -115,7 +119,7 @@ bool Fusion::add_member(std::optional<Member> member) {
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     if (!add_producer(index, input)) return block_on(node.inputs[input].node);
   }
-  if (node.op == Op::Reduce && ordered_) classify_reduction(index);
+  if (node.op == Op::Reduce && ordered_) return classify_reduction(index);
   return node.op != Op::Update || may_overwrite(index);
 }
 
@@ -192,22 +196,39 @@ void Fusion::order_loops() {
   group_.reorder(order);
 }
 
-// A reduction along the innermost loops is complete after each row, so its consumers can fuse with
-// it. Any other is an outer reduction.
-void Fusion::classify_reduction(size_t member) {
+bool Fusion::may_have_rows(int row_loops, int vector_loops) const {
+  if (group_.row_loops > 0)
+    return row_loops == group_.row_loops && vector_loops == group_.vector_loops;
+  const Shape& loops = group_.loops;
+  if (vector_loops == 0) return row_loops < group_.rank() || ir::numel(loops) <= kLongestLoneRow;
+  if (std::ranges::any_of(group_.members, &Member::is_outer_reduction)) return false;
+  const auto end = loops.end() - vector_loops;
+  const ir::Int length = ir::numel({end - row_loops, end}), width = ir::numel({end, loops.end()});
+  const ir::Int longest =
+      max(ir::Int(kCacheWays), kLongestVerticalRow * min(width % kSetStride, 1));
+  // One comparison leaves one guard, so other programs still serve all their sizes.
+  return min(min(longest - length, width - kLeastVerticalWidth),
+             ir::numel(loops) - kLeastVerticalElements) >= 0;
+}
+
+// A reduction along the row loops is complete after each row, so its consumers can fuse with it.
+// Any other is an outer reduction, which a vertical group refuses.
+bool Fusion::classify_reduction(size_t member) {
   const Shape strides = result_strides(group_.members[member]);
   const int reduced = static_cast<int>(std::ranges::count(strides, ir::Int(0)));
-  const int before = group_.row_loops;
+  int after = 0;
+  while (reduced > 0 && strides.end()[-1 - after] != 0) ++after;
+  const int row_loops = group_.row_loops, vector_loops = group_.vector_loops;
   bool row = !group_.members[member].is_per_row() &&
-             moves_along_all({strides.begin(), strides.end() - reduced}) &&
-             (before == 0 || before == reduced) &&
-             (reduced < group_.rank() || ir::numel(group_.loops) <= kLongestLoneRow);
+             moves_along_all({strides.begin(), strides.end() - after - reduced}) &&
+             may_have_rows(reduced, after);
   if (row) {
-    group_.row_loops = reduced;
+    group_.row_loops = reduced, group_.vector_loops = after;
     row = rows_are_one_loop();
   }
-  if (!row) group_.row_loops = before;
+  if (!row) group_.row_loops = row_loops, group_.vector_loops = vector_loops;
   group_.members[member].is_outer_reduction = !row;
+  return row || vector_loops == 0;
 }
 
 bool Fusion::rows_are_one_loop() {
@@ -216,7 +237,7 @@ bool Fusion::rows_are_one_loop() {
     std::vector<Shape> arrays = memory_strides(member);
     arrays.push_back(result_strides(member));
     for (const Shape& strides : arrays) {
-      for (int loop = group_.first_row_loop() + 1; loop < group_.rank(); ++loop) {
+      for (int loop = group_.first_row_loop() + 1; loop < group_.end_of_row_loops(); ++loop) {
         if (strides[loop - 1] != strides[loop] * group_.loops[loop]) return false;
       }
     }

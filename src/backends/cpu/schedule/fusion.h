@@ -35,7 +35,8 @@ class Fusion {
   bool can_run_first(ir::NodeId id, int& budget) const;
   bool takes_memory(ir::NodeId root) const;
   void order_loops();
-  void classify_reduction(size_t member);
+  bool classify_reduction(size_t member);
+  bool may_have_rows(int row_loops, int vector_loops) const;
   bool rows_are_one_loop();
   const Member& member_of(ir::NodeId id) const;
   ir::Shape result_strides(const Member& member) const;

@@ -27,7 +27,7 @@ Group::Group(ir::NodeId id, const Shape& domain, Member& seed) {
 
 void Group::split(int loop, Int inner, Member& candidate) {
   splits_.push_back(loop);
-  if (loop >= first_row_loop()) ++row_loops;
+  if (loop >= first_row_loop()) ++(loop < end_of_row_loops() ? row_loops : vector_loops);
   loops[loop] = loops[loop] / inner;
   loops.insert(loops.begin() + loop + 1, inner);
   const auto refine = [&](Member& member) {

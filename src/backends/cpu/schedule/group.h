@@ -4,6 +4,7 @@
 // until each moves along a single axis of every member.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "ir/graph.h"
@@ -18,7 +19,7 @@ struct Member {
 
   // Returns a stride for each loop, given a window whose last axes are the node's domain.
   ir::Shape project(const ir::Window& window, int leading_axes = 0) const;
-  bool is_per_row() const { return !loop_axes.empty() && loop_axes.back().axis < 0; }
+  bool is_per_row() const { return std::ranges::count(loop_axes, -1, &LoopAxis::axis) > 0; }
 
   ir::NodeId id;
   std::vector<LoopAxis> loop_axes;  // one for each loop
@@ -38,10 +39,14 @@ struct Group {
   void restore_loops(const ir::Shape& before);
   void reorder(const ir::Axes& order);
   int rank() const { return static_cast<int>(loops.size()); }
-  int first_row_loop() const { return rank() - row_loops; }
+  int first_row_loop() const { return end_of_row_loops() - row_loops; }
+  int end_of_row_loops() const { return rank() - vector_loops; }
 
   ir::Shape loops;    // outermost first; none has size 1
-  int row_loops = 0;  // how many of the last loops the row reductions run along
+  int row_loops = 0;  // how many neighbouring loops the row reductions run along
+  // How many loops follow those. If any do, the group is *vertical*: each lane has a row of its
+  // own.
+  int vector_loops = 0;
   std::vector<Member> members;
 
  private:

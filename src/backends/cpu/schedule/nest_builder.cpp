@@ -28,6 +28,7 @@ class NestBuilder {
     std::ranges::sort(members, {}, &Member::id);
     nest_.loops = group_.loops;
     nest_.whole_rows = group_.row_loops > 0;
+    nest_.vertical = group_.vector_loops > 0;
     for (const Member* member : members) compute(*member);
     for (const Member* member : members) {
       if (!member->is_outer_reduction) keep_if_needed(*member);
@@ -217,10 +218,17 @@ class NestBuilder {
     for (Access& operand : nest_.operands) edit(operand.window.strides, false);
   }
 
+  void make_rows_of(ptrdiff_t loop) {
+    edit_loops([&](Shape& list, bool) {
+      std::rotate(list.begin() + loop, list.begin() + loop + 1, list.end() - 1);
+    });
+  }
+
   void merge_loops() {
+    int vector_loops = group_.vector_loops;
     for (int loop = group_.rank() - 1; loop > 0; --loop) {
       const ir::Int inner = nest_.loops[loop];
-      if (loop == group_.first_row_loop() ||
+      if (loop == group_.first_row_loop() || loop == group_.end_of_row_loops() ||
           !std::ranges::all_of(nest_.operands, [&](const Access& operand) {
             return operand.window.strides[loop - 1] == operand.window.strides[loop] * inner;
           })) {
@@ -228,7 +236,9 @@ class NestBuilder {
       }
       nest_.loops[loop] *= nest_.loops[loop - 1];
       edit_loops([&](Shape& list, bool) { list.erase(list.begin() + loop - 1); });
+      if (loop > group_.end_of_row_loops()) --vector_loops;
     }
+    if (nest_.vertical) make_rows_of(std::ssize(nest_.loops) - vector_loops - 1);
     while (nest_.loops.size() < 2) {
       edit_loops([](Shape& list, bool extents) { list.insert(list.begin(), extents ? 1 : 0); });
     }
@@ -243,9 +253,7 @@ class NestBuilder {
       if (operand.storage == kNullStorage || strides.back() <= 1) continue;
       const auto unit = std::ranges::find(strides, ir::Int(1)) - strides.begin();
       if (unit == std::ssize(strides)) continue;
-      edit_loops([&](Shape& list, bool) {
-        std::rotate(list.begin() + unit, list.begin() + unit + 1, list.end() - 1);
-      });
+      make_rows_of(unit);
       nest_.transposes = true;
       return;
     }
@@ -263,6 +271,23 @@ class NestBuilder {
 
 LoopNest build_nest(const Group& group, BufferAssignment& assignment) {
   return NestBuilder(group, assignment).build();
+}
+
+void reduce_in_registers(LoopNest& nest) {
+  const auto runs_down_the_columns = [&](const LoopNest::OuterReduction& reduction) {
+    const Shape& strides = nest.operands[reduction.operands[0]].window.strides;
+    return strides.back() != 0 && strides.end()[-2] == 0;
+  };
+  if (nest.outer_reductions.empty() || nest.whole_rows || nest.transposes || nest.unrolled ||
+      !std::ranges::all_of(nest.outer_reductions, runs_down_the_columns))
+    return;
+  nest.vertical = true;
+  for (const Instruction& inst : nest.code) {
+    if (inst.op != Op::Update || inst.combine == ir::Combine::Assign) continue;
+    // The Cast before the Update becomes a Reduce, which widens too.
+    nest.code[inst.args[0]].op = Op::Reduce;
+    nest.code[inst.args[0]].combine = inst.combine;
+  }
 }
 
 std::optional<LoopNest> as_matrix_nest(LoopNest nest, const Access& matrix) {

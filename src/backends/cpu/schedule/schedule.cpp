@@ -8,6 +8,7 @@
 #include "backends/cpu/schedule/fold_dequantization.h"
 #include "backends/cpu/schedule/fold_repeated_heads.h"
 #include "backends/cpu/schedule/fusion.h"
+#include "backends/cpu/schedule/narrow_indices.h"
 #include "backends/cpu/schedule/nest_builder.h"
 #include "backends/cpu/schedule/short_rows.h"
 #include "ir/library/loop.h"
@@ -100,7 +101,11 @@ class Scheduler {
       }
     }
     const auto new_storage = [&](ir::Int bytes) { return assignment_.new_scratch(bytes); };
-    for (const LoopNest& part : vectorize_short_rows(nest, new_storage)) add_to_batch(part);
+    for (LoopNest& part : vectorize_short_rows(nest, new_storage)) {
+      reduce_in_registers(part);
+      narrow_indices(part);
+      add_to_batch(part);
+    }
   }
 
   void add_to_batch(const LoopNest& nest) {

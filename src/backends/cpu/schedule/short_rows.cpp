@@ -39,7 +39,8 @@ bool can_unroll(const LoopNest& nest) {
     return strides.end()[-2] <= kWidestSpacing || (inst.op == Op::Buffer && strides.back() == 0);
   };
   const ir::Int length = nest.loops.back();
-  return nest.index_axes.empty() && nest.loops.end()[-2] >= min(kLeastRows, 2 * length) &&
+  return !nest.vertical && nest.index_axes.empty() &&
+         nest.loops.end()[-2] >= min(kLeastRows, 2 * length) &&
          length * std::ssize(nest.operands) <= kMostOperands &&
          length * std::ssize(nest.code) <= kMostInstructions &&
          std::ranges::all_of(nest.code, is_near);
