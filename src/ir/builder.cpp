@@ -147,7 +147,7 @@ void Builder::scatter(const Place& place, const std::vector<Value>& indices, Val
   const Shape shape(place.shape().begin() + indices.size(), place.shape().end());
   Node node{.op = Op::Update, .shape = shape, .combine = combine, .buffer = place.node};
   node.inputs = {place, expand(cast(value, place.dtype), shape)};
-  for (const Value& index : indices) node.inputs.push_back(expand(cast(index, DType::I64), shape));
+  for (const Value& index : indices) node.inputs.push_back(expand(as_index(index), shape));
   if (numel(shape) == 0) return;
   require(numel(place.shape()) != 0, "the op writes at indices into an empty tensor");
   flush(place.node);

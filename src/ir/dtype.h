@@ -22,6 +22,7 @@ constexpr std::string_view name_of(DType type) {
 constexpr bool is_float(DType type) { return type >= DType::F16 && type <= DType::F64; }
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
 constexpr bool is_integer(DType type) { return type >= DType::U8 && type <= DType::I64; }
+constexpr bool is_index(DType type) { return type == DType::I32 || type == DType::I64; }
 constexpr bool is_unsigned(DType type) { return type <= DType::U8; }
 
 // The type that arithmetic on `type` is done in.

@@ -191,6 +191,8 @@ Value cast(const Value& x, DType type) {
   return x.dtype == type ? x : add_elementwise(Op::Cast, type, {x});
 }
 
+Value as_index(const Value& x) { return is_index(x.dtype) ? x : cast(x, DType::I64); }
+
 Value reduce(Combine combine, const Value& x, const Axes& axes) {
   Shape shape = x.shape();
   bool trivial = true;
@@ -212,7 +214,7 @@ Value gather(const Value& source, const std::vector<Value>& indices) {
   require(numel(source.shape()) != 0, "the op reads at indices from an empty tensor");
   Node node{.op = Op::Gather, .dtype = source.dtype, .shape = shape};
   node.inputs.push_back(expand_after(in_memory(source), count, shape));
-  for (const Value& index : indices) node.inputs.push_back(expand(cast(index, DType::I64), shape));
+  for (const Value& index : indices) node.inputs.push_back(expand(as_index(index), shape));
   return add(std::move(node));
 }
 

@@ -47,6 +47,7 @@ Value copy(const Value& x);
 // Copies `x` if it would otherwise be rematerialized, for a node that needs its input in memory.
 Value in_memory(const Value& x);
 Value cast(const Value& x, DType type);
+Value as_index(const Value& x);
 // Converts half types to float32, and leaves others as they are.
 inline Value widen(const Value& x) { return cast(x, math_type(x.dtype)); }
 

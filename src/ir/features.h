@@ -5,6 +5,8 @@
 
 namespace tarry::ir {
 
+constexpr int kPackedColumns = 4;
+
 struct Features {
   // A lowering declines if it needs an op that the back end lacks.
   bool (*supports)(Op) = [](Op) { return true; };
@@ -12,6 +14,10 @@ struct Features {
   bool cheap_float64 = true;
   // Whether its depthwise convolutions take only float32, and one filter for each channel.
   bool plain_depthwise = true;
+  // Whether an ATen call works on its memory, without a transfer.
+  bool cheap_calls = true;
+  // A last axis of up to this many elements is unrolled, and stored in whole vectors.
+  int packed_columns = kPackedColumns;
 };
 
 }  // namespace tarry::ir

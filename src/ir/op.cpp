@@ -22,7 +22,7 @@ const char* indexed_shapes(const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const size_t leading = i == 0 ? node.inputs.size() - kFirstIndex : 0;
     if (!ends_with(node.inputs[i].shape(), node.shape, leading)) return "shapes differ";
-    if (i >= kFirstIndex && node.inputs[i].dtype != DType::I64) return "an index is not i64";
+    if (i >= kFirstIndex && !is_index(node.inputs[i].dtype)) return "an index is not i32 or i64";
   }
   return nullptr;
 }

@@ -79,7 +79,7 @@ TEST(Verifier, NamesTheNodeAndTheRule) {
               g.nodes[4].inputs[0] = unsqueeze(g[4].inputs[0], 0);
               g.nodes[4].inputs.push_back(g[4].inputs[1]);
             }),
-            "node 4 (update): an index is not i64");
+            "node 4 (update): an index is not i32 or i64");
 }
 
 }  // namespace

@@ -7,7 +7,11 @@
 namespace tarry::pjrt {
 
 PluginDevice::PluginDevice(const Client& client, int index)
-    : Device(index, {.supports = can_translate, .cheap_float64 = false, .plain_depthwise = false}),
+    : Device(index, {.supports = can_translate,
+                     .cheap_float64 = false,
+                     .plain_depthwise = false,
+                     .cheap_calls = false,
+                     .packed_columns = 0}),
       client(client) {}
 
 std::unique_ptr<runtime::Executable> PluginDevice::compile(ir::Graph& graph, int) {

@@ -48,7 +48,8 @@ Results grid_sample(const Args& a) {
   const Value source = unsqueeze(unsqueeze(permute(image, {2, 3, 0, 1}), 4), 5);
   const auto pixel = [&](X x, X y) {
     return where(width.holds(x) & height.holds(y),
-                 gather(source, {as_index(y, image.size(2)), as_index(x, image.size(3))}), 0);
+                 gather(source, {index_within(y, image.size(2)), index_within(x, image.size(3))}),
+                 0);
   };
   Value x = width.pixels(move_axis(slice(grid, 3, 0, 1), 3, 1)),
         y = height.pixels(move_axis(slice(grid, 3, 1, 1), 3, 1));

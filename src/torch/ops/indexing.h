@@ -15,9 +15,9 @@ inline CheckInfo out_of_bounds(CheckInfo::Error error, int axis, const std::stri
                      " with size {} (in " + op + ")"};
 }
 
-// A float as a position on an axis of about that size. Vectors convert faster to 32 bits.
-inline Value as_index(X x, Int size) {
-  return cast(cast(x, size < INT32_MAX / 2 ? DType::I32 : DType::I64), DType::I64);
+// A position that is at most about `size`, as an index. Those of 32 bits are faster.
+inline Value index_within(X x, Int size) {
+  return cast(x, size < INT32_MAX / 2 ? DType::I32 : DType::I64);
 }
 
 // A scalar, as these ops see it: a vector of one element.
@@ -25,6 +25,16 @@ inline Value at_least_1d(X x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
 
 // `x` with `axis` in front, to be indexed, and an axis of size 1 in its place.
 inline Value indexed_along(X x, int axis) { return unsqueeze(move_axis(x, axis, 0), axis + 1); }
+
+// The last axes of `x` are picked from, one for each position. The others line up with the
+// result's.
+inline Value gather_last_axes(X x, const std::vector<Value>& positions) {
+  const int axes = static_cast<int>(positions.size());
+  Value source = x;
+  for (int i = 0; i < axes; ++i)
+    source = unsqueeze(move_axis(source, x.rank() - axes + i, i), source.rank());
+  return gather(source, positions);
+}
 
 // For gather and scatter: `x` cut down to the shape of `index` on all axes but `axis`.
 inline Value cut_to(Value x, X index, int axis) {

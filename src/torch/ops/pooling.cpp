@@ -66,14 +66,7 @@ struct Tap {
   Value inside;
   Words choices = {};  // the tap's number along each axis
 
-  // The pooled axes of `x` are picked from; the others line up with the result's.
-  Value of(X x) const {
-    const int axes = static_cast<int>(positions.size());
-    Value source = x;
-    for (int i = 0; i < axes; ++i)
-      source = unsqueeze(move_axis(source, x.rank() - axes + i, i), source.rank());
-    return gather(source, positions);
-  }
+  Value of(X x) const { return gather_last_axes(x, positions); }
 };
 
 // Visits every combination of `counts[i]` choices for axis i, in row-major order.
@@ -137,7 +130,8 @@ void for_each_output(const Shape& input, const std::vector<Slide>& slides,
                     at = padded / size_value(s.stride) - static_cast<double>(back);
         const Value reaches =
             padded - at * size_value(s.stride) <= size_value(s.dilation * (s.taps - 1));
-        return std::pair(at, (at >= 0) & (at < size_value(s.output)) & reaches);
+        return std::pair(index_within(at, s.input + s.dilation * s.taps),
+                         (at >= 0) & (at < size_value(s.output)) & reaches);
       },
       visit);
 }

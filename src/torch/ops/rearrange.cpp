@@ -7,10 +7,9 @@ namespace {
 
 // Coordinates, colours and pairs are stacked along the last axis. Writing each column by itself
 // would scatter it, where a choice between them is stored in whole vectors.
-bool are_few_columns(const std::vector<Value>& pieces, int axis) {
-  constexpr size_t kMostColumns = 4;
+bool are_few_columns(const std::vector<Value>& pieces, int axis, int64_t most) {
   return axis > 0 && axis == pieces[0].rank() - 1 && pieces.size() > 1 &&
-         pieces.size() <= kMostColumns &&
+         std::ssize(pieces) <= most &&
          std::ranges::all_of(pieces, [](X piece) { return piece.size(-1) == 1; });
 }
 
@@ -42,7 +41,7 @@ Results cat(const Args& a) {
     for (int i : axes_except(axis, piece.rank())) require(piece.size(i) == shape[i]);
     shape[axis] += piece.size(axis);
   }
-  if (are_few_columns(pieces, axis)) return interleave(pieces, dtype);
+  if (are_few_columns(pieces, axis, a.features().packed_columns)) return interleave(pieces, dtype);
   const Place result = a.result(shape, dtype);
   write_pieces(result, pieces, axis);
   return read(result);
@@ -52,7 +51,8 @@ Results flip(const Args& a) {
   Value x = a.tensor(0);
   if (a[1].items.empty()) return x;
   for (int axis : a.axes(1, x.rank())) {
-    x = gather(indexed_along(x, axis), {size_value(x.size(axis) - 1) - iota(x.shape(), axis)});
+    const Value from = size_value(x.size(axis) - 1) - iota(x.shape(), axis);
+    x = gather(indexed_along(x, axis), {index_within(from, x.size(axis))});
   }
   return x;
 }
@@ -68,15 +68,9 @@ Results roll(const Args& a) {
     const int axis = flat ? 0 : a.list(2).axis(i, x.rank());
     const Int size = x.size(axis);
     const Int first = (size - shifts[i] % size) % size;
-    // Whole rows can be gathered quickly, but single elements cannot.
-    if (axis == x.rank() - 1) {
-      x = concatenate({slice(x, axis, first, size - first), slice(x, axis, 0, first)}, axis,
-                      x.dtype);
-      continue;
-    }
     const Value from = iota(x.shape(), axis, first);
     x = gather(indexed_along(x, axis),
-               {where(from < size_value(size), from, from - size_value(size))});
+               {index_within(where(from < size_value(size), from, from - size_value(size)), size)});
   }
   return reshape(x, a.shape(0));
 }

@@ -139,6 +139,8 @@ Results cross_distances(const Args& a) {
 Results pair_distances(const Args& a) {
   const Value x = a.floats(0);
   require(x.rank() == 2);
+  a.require(0, !a.features().cheap_calls || x.size(1) <= a.features().packed_columns,
+            "has long rows, for which PyTorch's kernel is faster");
   // Counted from the end, the pairs form a triangle whose row r begins at r (r + 1) / 2.
   const Int rows = x.size(0), pairs = rows * (rows - 1) / 2;
   const Value back = size_value(pairs - 1) - iota({pairs, 1}, 0), last = size_value(rows - 1);

@@ -27,6 +27,11 @@ struct Line {
   DType dtype;
 
   Value outputs(Int start = 0) const { return along(iota({output}, 0, start), axis(), rank + 1); }
+  // A scale may put a position anywhere, so it is held near the axis before it is narrowed.
+  Value index(X position) const {
+    const Value end = size_value(input + 2, position.dtype);
+    return index_within(minimum(maximum(position, -4), end), input);
+  }
   int axis() const { return rank - axes + number + 1; }
 };
 
@@ -97,11 +102,11 @@ Int padding(const Line& l, int side) {
 Taps reflect(const Line& l) {
   require(padding(l, 0) < l.input && padding(l, 1) < l.input);
   const Value last = size_value(l.input - 1);
-  return {{last - abs(last - abs(l.outputs() - size_value(padding(l, 0))))}};
+  return {{l.index(last - abs(last - abs(l.outputs() - size_value(padding(l, 0)))))}};
 }
 
 // Gathers and scatters clamp their indices.
-Taps replicate(const Line& l) { return {{l.outputs() - size_value(padding(l, 0))}}; }
+Taps replicate(const Line& l) { return {{l.outputs(0 - padding(l, 0))}}; }
 
 Shape padded(const Shape& input, const Shape& paddings, int axes) {
   require(std::ssize(paddings) == 2 * axes && std::ssize(input) > axes);
@@ -113,32 +118,14 @@ Shape padded(const Shape& input, const Shape& paddings, int axes) {
 template <int kAxes, Method kMethod>
 Results pad(const Args& a) {
   a.require_dtype(0, a.dtype(0) != DType::Bool);
-  const Shape paddings = a.integers(1), shape = padded(a.shape(0), paddings, kAxes);
-  if (numel(shape) == 0 || std::ranges::any_of(paddings, [](Int width) { return width < 0; }))
-    return resample(a, kAxes, shape, kMethod);
-  // The input is copied whole, and only the borders are gathered, along one axis after another.
+  const Shape shape = padded(a.shape(0), a.integers(1), kAxes);
   const int rank = static_cast<int>(shape.size());
-  const Place result = a.result(shape, a.dtype(0));
-  const auto inside = [&](int first_axis) {
-    Place place = result;
-    for (int axis = first_axis; axis < rank; ++axis)
-      place = slice(place, axis, paddings[2 * (rank - 1 - axis)], a.shape(0)[axis]);
-    return place;
-  };
-  write(inside(rank - kAxes), a.tensor(0));
-  for (int axis = rank - kAxes; axis < rank; ++axis) {
-    const Line line{a,           0,         axis - rank + kAxes, kAxes, rank, a.shape(0)[axis],
-                    shape[axis], a.dtype(0)};
-    const Value positions = squeeze(kMethod(line)[0].position, 0);
-    for (int side : {0, 1}) {
-      const Int width = padding(line, side), start = side * (line.output - width);
-      if (width == 0) continue;
-      write(
-          slice(inside(axis + 1), axis, start, width),
-          gather(indexed_along(read(inside(axis)), axis), {slice(positions, axis, start, width)}));
-    }
+  std::vector<Value> positions;
+  for (int i = 0, axis = rank - kAxes; i < kAxes; ++i, ++axis) {
+    const Line line{a, 0, i, kAxes, rank, a.shape(0)[axis], shape[axis], a.dtype(0)};
+    positions.push_back(squeeze(kMethod(line)[0].position, 0));
   }
-  return read(result);
+  return gather_last_axes(a.tensor(0), positions);
 }
 
 template <int kAxes, Method kMethod>
@@ -217,7 +204,7 @@ Value spacing(const Line& l, int scales, DType dtype) {
 Taps nearest(const Line& l) {
   l.a.require_dtype(
       0, l.dtype != DType::F64);  // eager's kernels differ in how they round its positions
-  return {{cast(cast(l.outputs(), DType::F32) * spacing(l, 2, DType::F32), DType::I64)}};
+  return {{l.index(cast(l.outputs(), DType::F32) * spacing(l, 2, DType::F32))}};
 }
 
 // Where each output lies among the inputs. For half types, eager's kernels differ in that.
@@ -229,14 +216,14 @@ Value source(const Line& l) {
 }
 
 Taps linear(const Line& l) {
-  const Value at = maximum(source(l), 0), below = floor(at), index = cast(below, DType::I64);
+  const Value at = maximum(source(l), 0), below = floor(at), index = l.index(below);
   return {{index, 1 - (at - below)}, {index + 1, at - below}};
 }
 
 // Keys's cubic convolution.
 Taps cubic(const Line& l) {
   constexpr double kA = -0.75;
-  const Value at = source(l), below = floor(at), index = cast(below, DType::I64), t = at - below;
+  const Value at = source(l), below = floor(at), index = l.index(below), t = at - below;
   const auto inner = [](X x) { return ((kA + 2) * x - (kA + 3)) * x * x + 1; };
   const auto outer = [](X x) { return ((kA * x - 5 * kA) * x + 8 * kA) * x - 4 * kA; };
   return {{index - 1, outer(t + 1)},

@@ -316,6 +316,7 @@ class Emitter {
         per_lane = per_lane ? per_lane + bytes : bytes;
       }
     }
+    const bool is_indexed = static_cast<bool>(per_lane);
     if (motion(inst) == Motion::Unit && !per_lane) return {element(pointer, inst.dtype, column_)};
     if (motion(inst) >= Motion::Unit) {
       pointer = offset(pointer, column_ * operand.column_stride);
@@ -326,7 +327,7 @@ class Emitter {
         per_lane = per_lane ? per_lane + own : own;
       }
     }
-    return {.pointer = pointer, .offsets = per_lane};
+    return {.pointer = pointer, .offsets = per_lane, .is_indexed = is_indexed};
   }
 
   const KernelSpec& spec_;

@@ -124,6 +124,7 @@ std::string compile(const std::string& source, Output output) {
                                            std::to_string(32 * vector_lanes()));
   llvm::legacy::PassManager passes;
   passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createLICMPass());
   passes.run(*module);
   if (output == Output::Object)
     return checked(orc::SimpleCompiler(*machine)(*module))->getBuffer().str();

@@ -62,7 +62,7 @@ Reg look_up(const Reg& table, const Reg& positions) {
 // Pooling, padding, resampling and small strides read elements that lie close together, between
 // those of the first lane and the last. Loading that range and permuting it is faster than a
 // gather.
-Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
+Reg gather_nearby(const Address& at, const Reg& idle, const Lanes& lanes) {
   const int table_bytes = 8 * vector_lanes();
   const auto anywhere = [&] { return masked(at, idle, lanes, false); };
   const int size = ir::size_of(idle.dtype);
@@ -91,6 +91,19 @@ Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
   return branch(
       instruction("and", all_of(is_between), compare("ult", span, span.like(table_bytes))), nearby,
       anywhere);
+}
+
+// Away from its borders, a shifted or padded row is just a load.
+Reg gather(const Address& at, const Reg& idle, const Lanes& lanes) {
+  Writer& out = *lanes.writer;
+  if (lanes.mask || !at.is_indexed) return gather_nearby(at, idle, lanes);
+  const Reg first = lane(at.offsets, out.integer(0));
+  const Reg steps =
+      out.lane_numbers(lanes.width, first.dtype) * at.offsets.like(ir::size_of(idle.dtype));
+  return branch(
+      all_of(compare("eq", at.offsets - steps, splat(first, lanes.width))),
+      [&] { return load({offset(at.pointer, first)}, idle.dtype, lanes); },
+      [&] { return gather_nearby(at, idle, lanes); });
 }
 
 // Only AVX-512 stores under a mask at full speed. Elsewhere, each bit of the count stores a piece.

@@ -7,8 +7,9 @@ namespace tarry::cpu {
 
 struct Address {
   std::string pointer;
-  int spacing = 1;   // from one lane to the next, in elements
-  Reg offsets = {};  // if set, the bytes from `pointer` to each lane's element
+  int spacing = 1;          // from one lane to the next, in elements
+  Reg offsets = {};         // if set, the bytes from `pointer` to each lane's element
+  bool is_indexed = false;  // those come from indices, and not from a stride
 };
 
 // The lanes that take part: all of them, or in the last vector of a row the first `count`.

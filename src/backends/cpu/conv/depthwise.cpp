@@ -7,16 +7,24 @@
 namespace tarry::cpu {
 namespace {
 
+// Where a few channels would leave lanes idle, neighbouring points count as one with more channels.
+// The weights repeat for each of them.
+int64_t points_per_fold(const ConvShape& g) {
+  const int64_t lanes = simd().lanes;
+  return g.stride_x == 1 && g.in_channels < 2 * lanes ? lanes / std::gcd(lanes, g.in_channels) : 1;
+}
+
 // Cuts lines of the grid into runs of points that have the same taps inside the image.
 class Runs {
  public:
-  // `weights` has `width` rows of channels for each tap, and `order` the number of each of the
-  // patches' taps.
-  Runs(const Patches& patches, Range channels, int64_t width, float* weights, const int64_t* order,
-       void (*kernel)(const TapRun&))
+  // `weights` has `width` rows of a fold's channels for each tap, and `order` the number of each of
+  // the patches' taps.
+  Runs(const Patches& patches, Range channels, int64_t width, int64_t fold, float* weights,
+       const int64_t* order, void (*kernel)(const TapRun&))
       : patches_(patches),
         channels_(channels),
         width_(width),
+        fold_(fold),
         all_weights_(weights),
         order_(order),
         kernel_(kernel),
@@ -36,17 +44,32 @@ class Runs {
     const Patches& p = patches_;
     const Patches::Line line = p.line_at(number);
     const auto* images = reinterpret_cast<const float*>(p.images) + channels_.begin;
+    const int64_t pitch = fold_ * p.channels;
     for (int64_t point = 0; int64_t end : ends_) {
       int64_t taps = 0;
       for (size_t i = 0; i < p.taps.size(); ++i) {
         const int64_t start = p.first_pixel(line, p.taps[i]), x = point * p.step_x + p.taps[i].x;
         if (start < 0 || x < 0 || x >= p.width) continue;
         inputs_[taps] = images + (start + x) * p.channels;
-        weights_[taps++] = all_weights_ + order_[i] * width_ * p.channels + channels_.begin;
+        weights_[taps++] = all_weights_ + order_[i] * width_ * pitch + channels_.begin;
       }
-      kernel_({end - point, channels_.size(), width_, taps, inputs_.data(), p.step_x * p.channels,
-               weights_.data(), p.channels, output + point * output_step + channels_.begin,
-               output_step});
+      TapRun run{(end - point) / fold_,
+                 fold_ * channels_.size(),
+                 width_,
+                 taps,
+                 inputs_.data(),
+                 p.step_x * pitch,
+                 weights_.data(),
+                 pitch,
+                 output + point * output_step + channels_.begin,
+                 fold_ * output_step};
+      if (run.points > 0) kernel_(run);
+      if (const int64_t rest = (end - point) % fold_; rest > 0) {
+        for (int64_t i = 0; i < taps; ++i) inputs_[i] += run.points * pitch;
+        run.output += run.points * pitch;
+        run.points = 1, run.channels = rest * p.channels;
+        kernel_(run);
+      }
       point = end;
     }
   }
@@ -54,7 +77,7 @@ class Runs {
  private:
   const Patches& patches_;
   Range channels_;
-  int64_t width_;
+  int64_t width_, fold_;
   float* all_weights_;
   const int64_t* order_;
   void (*kernel_)(const TapRun&);
@@ -89,7 +112,7 @@ class DepthwiseStep : public ConvolutionStep {
 
   int64_t scratch_bytes(const int64_t* numbers, int threads) const override {
     const ConvShape g = shape(numbers);
-    return 4 * round_up(g.weights(), 32) * Tasks(g, threads).parts;
+    return 4 * round_up(g.weights() * points_per_fold(g), 32) * Tasks(g, threads).parts;
   }
 
   void run(const Context& context) const override {
@@ -98,12 +121,15 @@ class DepthwiseStep : public ConvolutionStep {
     if (op_ == ir::kConvWeightGrad) return weight_gradient(context, g, tasks);
     auto* by_tap = reinterpret_cast<float*>(context.scratch);
     const View weight = weight_.view(context);
-    const int64_t width = weight.sizes[1];
+    const int64_t width = weight.sizes[1], fold = points_per_fold(g), pitch = fold * g.in_channels;
     if (width == 1) {
       simd().copy({weight.data, weight.dtype, tap_stride(weight), weight.strides[0]}, g.taps(),
-                  g.in_channels, by_tap, g.in_channels, false);
+                  g.in_channels, by_tap, pitch, false);
     } else {
       match_weights(g, weight, by_tap, [](float given, float& own) { own = given; });
+    }
+    for (float* row = by_tap; fold > 1 && row != by_tap + g.patch() * pitch; row += pitch) {
+      for (int64_t i = g.in_channels; i < pitch; ++i) row[i] = row[i - g.in_channels];
     }
     const bool forward = op_ == ir::kConv;
     std::vector<int64_t> order = forward ? g.all_taps() : std::vector<int64_t>();
@@ -116,7 +142,7 @@ class DepthwiseStep : public ConvolutionStep {
       const Patches& p = phases[phase];
       if (p.points() == 0) continue;
       tasks.run(g.batch * p.points() / p.grid_width, [&](int64_t, Range lines, Range channels) {
-        Runs runs(p, channels, width, by_tap, rows, simd().depthwise);
+        Runs runs(p, channels, width, fold, by_tap, rows, simd().depthwise);
         for (int64_t line = lines.begin; line < lines.end; ++line) {
           const int64_t point = line * p.grid_width,
                         pixel = forward ? point : g.input_pixel(phase, p, point);
@@ -133,12 +159,13 @@ class DepthwiseStep : public ConvolutionStep {
   void match_weights(const ConvShape& g, const View& weight, float* by_tap,
                      const auto& visit) const {
     const int64_t width = weight.sizes[1], taps = g.taps(), step = tap_stride(weight);
+    const int64_t pitch = points_per_fold(g) * g.in_channels;
     for (int64_t l = 0; l < g.in_channels; ++l) {
       for (int64_t j = 0; j < width; ++j) {
         const int64_t out = op_ == ir::kConvInputGrad ? l : l ^ j, in = (out ^ j) & (width - 1);
         float* const given = weight.floats() + out * weight.strides[0] + in * weight.strides[1];
         for (int64_t tap = 0; tap < taps; ++tap)
-          visit(given[tap * step], by_tap[(tap * width + j) * g.in_channels + l]);
+          visit(given[tap * step], by_tap[(tap * width + j) * pitch + l]);
       }
     }
   }
@@ -147,20 +174,23 @@ class DepthwiseStep : public ConvolutionStep {
     const Patches patches = g.patches(input_.view(context));
     const std::vector<int64_t> order = g.all_taps();
     const View weight = weight_.view(context);
-    const int64_t size = round_up(g.weights(), 32), width = weight.sizes[1];
+    const int64_t fold = points_per_fold(g), pitch = fold * g.in_channels;
+    const int64_t size = round_up(g.weights() * fold, 32), width = weight.sizes[1];
     auto* const sums = reinterpret_cast<float*>(context.scratch);
     float* const grad = output_.view(context).floats();
     tasks.run(g.out_pixels() / g.out_width, [&](int64_t part, Range lines, Range channels) {
       for (int64_t row = 0; row < g.patch(); ++row)
-        std::fill_n(sums + part * size + row * g.in_channels + channels.begin, channels.size(), 0);
-      Runs runs(patches, channels, width, sums + part * size, order.data(),
+        std::fill_n(sums + part * size + row * pitch + channels.begin, fold * channels.size(), 0);
+      Runs runs(patches, channels, width, fold, sums + part * size, order.data(),
                 simd().depthwise_weights);
       for (int64_t line = lines.begin; line < lines.end; ++line)
         runs.run_line(line, grad + line * g.out_width * g.in_channels, g.in_channels);
     });
-    add_copies(sums, sums + size, tasks.parts - 1, size, g.weights(), tasks.threads);
+    add_copies(sums, sums + size, tasks.parts - 1, size, g.weights() * fold, tasks.threads);
+    for (float* row = sums; fold > 1 && row != sums + g.patch() * pitch; row += pitch)
+      add_copies(row, row + g.in_channels, fold - 1, g.in_channels, {0, g.in_channels});
     if (width > 1) return match_weights(g, weight, sums, [](float& to, float sum) { to = sum; });
-    Matrix::of(sums, 1, g.in_channels)
+    Matrix::of(sums, 1, pitch)
         .copy({0, g.in_channels}, {0, g.taps()}, weight.floats(), g.taps(), false);
   }
 };
@@ -170,8 +200,9 @@ class DepthwiseStep : public ConvolutionStep {
 std::unique_ptr<Step> make_depthwise(const LibraryCall& call) {
   const ir::Node& node = call.node;
   const ir::Int groups = node.as<ir::ConvAttrs>().groups;
-  if (groups == 1 || node.inputs[0].dtype != ir::DType::F32) return nullptr;
+  if (node.inputs[0].dtype != ir::DType::F32) return nullptr;
   const ir::Shape& weight = node.op == ir::kConvWeightGrad ? node.shape : node.inputs[1].shape();
+  if (groups == 1 && weight[0] != 1) return nullptr;
   const int64_t widest =
       node.inputs[1].dtype == ir::DType::F32 ? std::min(kWidestGroup, simd().lanes) : 1;
   const bool fits = weight[0] == groups * weight[1] && widest % weight[1] == 0;

@@ -240,7 +240,8 @@ void LoopStep::run_in_tiles(const int64_t* numbers, char* const* pointers, int64
                             int64_t columns, char* scratch) const {
   const int64_t width = std::min(columns, round_up(ceil_div(kTileElements, rows), kColumnUnit));
   const int64_t ld = width < 16 ? width : round_up(width, 16),
-                height = kTileElements / ld / 16 * 16 + std::min<int64_t>(rows, 16);
+                height =
+                    vertical_ ? rows : kTileElements / ld / 16 * 16 + std::min<int64_t>(rows, 16);
   const int64_t *down = strides(numbers, rank_ - 2), *across = strides(numbers, rank_ - 1);
   auto* const steps = reinterpret_cast<int64_t*>(scratch + staged_.size() * kTileBytes);
   auto* const rest = reinterpret_cast<char*>(std::copy(down, numbers + offsets_, steps));

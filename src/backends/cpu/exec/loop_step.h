@@ -5,6 +5,7 @@
 
 #include "backends/cpu/codegen/kernel_cache.h"
 #include "backends/cpu/exec/step.h"
+#include "ir/features.h"
 
 namespace tarry::cpu {
 
@@ -35,8 +36,9 @@ struct LoopNest {
 };
 
 constexpr size_t kMostLoops = 12, kMostOperands = 160;
+constexpr int64_t kLongestVerticalRow = 32;  // a tile has room for that many rows
 // In unrolled rows, elements that lie further apart than this are gathered.
-constexpr int64_t kWidestSpacing = 4;
+constexpr int64_t kWidestSpacing = ir::kPackedColumns;
 
 class LoopStep : public Step {
  public:

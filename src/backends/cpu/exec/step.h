@@ -70,6 +70,7 @@ class Array {
   }
 
   const int64_t* sizes(const int64_t* numbers) const { return numbers + first_ + 1; }
+  const int64_t* strides(const int64_t* numbers) const { return sizes(numbers) + rank_; }
   View view(const Context& context) const {
     const int64_t* own = context.numbers + first_;
     return {context.storages[storage_] + own[0] * ir::size_of(dtype_), dtype_, own + 1,

@@ -17,6 +17,7 @@ constexpr int64_t kMostColumns = 1024, kSumFloats = 32 * (kMostColumns + 16);
 constexpr int64_t kLeastColumnsForCopies = 256;
 constexpr int64_t kSmallM = 128, kLargestSmallMDepth = 1024;
 constexpr int64_t kFewColumns = 16;  // the unit in which a GEMM with few rows is divided
+constexpr int64_t kLongRow = 128;    // for a shorter one, the sums of a few rows stay in registers
 constexpr int64_t kParallelFlops = 200'000;
 
 int64_t block_floats() {
@@ -34,9 +35,9 @@ const Microkernel& kernel_of(const Gemm& p) {
 }
 
 // A copied A is copied again for each block of B, so a small cache is better spent on columns.
-int64_t most_depth(const Microkernel& kernel, bool a_in_place) {
-  if (a_in_place || kernel.is_fast()) return kernel.most_depth;
-  return std::min(kernel.most_depth, block_floats() / kLeastColumnsForCopies);
+int64_t block_depth(int64_t depth, const Microkernel& kernel, bool a_in_place) {
+  if (a_in_place || kernel.is_fast()) return block_depth(depth, kernel.most_depth);
+  return block_depth(depth, std::min(kernel.most_depth, block_floats() / kLeastColumnsForCopies));
 }
 
 int64_t block_columns(int64_t depth) {
@@ -87,8 +88,9 @@ bool has_few_rows(const Gemm& p) {
   if (p.in_doubles) return p.rows <= kFewRows;
   const bool rounds =
       p.in_pairs && (p.a.strided.dtype != ir::DType::BF16 || p.b.strided.dtype != ir::DType::BF16);
+  const Strided& b = p.b.strided;
   return p.rows <= kFewRows && !rounds && p.b.is_strided() &&
-         (p.b.strided.row_stride == 1 || p.depth == 1);
+         (b.row_stride == 1 || p.depth == 1 || (b.column_stride == 1 && p.columns >= kLongRow));
 }
 
 // One thread's part of a GEMM.
@@ -108,7 +110,7 @@ class Part {
 
   void run(Range columns) {
     if (p_.rows <= kSmallM && has_float_rows(p_.a)) return run_small_m(columns);
-    const int64_t depth_size = block_depth(p_.depth, most_depth(kernel_, has_float_rows(p_.a)));
+    const int64_t depth_size = block_depth(p_.depth, kernel_, has_float_rows(p_.a));
     const int64_t blocks = ceil_div(columns.size(), block_columns(depth_size));
     for_blocks(columns, round_up(ceil_div(columns.size(), blocks), width_), [&](Range block) {
       for_blocks({0, p_.depth}, depth_size, [&](Range depth) { run_block(block, depth); });
@@ -257,8 +259,10 @@ struct Grid {
 // Dividing the rows makes each thread pack B, and dividing the columns makes each one read A.
 Grid choose_grid(const Gemm& p, int64_t count, int threads) {
   if (has_few_rows(p)) {
-    // There is a task for about each megabyte of B, because a thread may start late.
-    const int64_t each = std::clamp<int64_t>(p.columns * p.depth / threads >> 18, 1, 8);
+    // There is a task for about each megabyte of B, because a thread may start late. But pieces of
+    // contiguous rows must stay long.
+    const int64_t each = std::clamp<int64_t>(p.columns * p.depth / threads >> 18, 1,
+                                             p.b.strided.row_stride == 1 ? 8 : 1);
     return {1, std::min(ceil_div(each * threads, count), ceil_div(p.columns, kFewColumns))};
   }
   const Microkernel& kernel = kernel_of(p);
@@ -267,8 +271,7 @@ Grid choose_grid(const Gemm& p, int64_t count, int threads) {
   const bool a_in_place =
       has_float_rows(p.in_pairs ? Paired(p.a, Paired::Side::Left, p.depth).matrix() : p.a);
   const int64_t depth = p.in_pairs ? ceil_div(p.depth, 2) : p.depth;
-  const int64_t blocks =
-      ceil_div(p.columns, block_columns(block_depth(depth, most_depth(kernel, a_in_place))));
+  const int64_t blocks = ceil_div(p.columns, block_columns(block_depth(depth, kernel, a_in_place)));
   const int64_t b_cost = (p.b.panels != nullptr ? 8 : 20) * kernel.speed,
                 a_cost = (a_in_place ? 2 : 12) * kernel.speed;
   Grid best;

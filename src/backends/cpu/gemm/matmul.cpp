@@ -101,6 +101,13 @@ class MatmulStep : public GemmStep {
     return !in_pairs_ && c_.sizes(numbers)[2] == 1 && c_.sizes(numbers)[1] > 1;
   }
 
+  // Whether a few vectors meet a matrix that has a contiguous row for each step along K.
+  bool streams_rows(const int64_t* numbers) const {
+    if (in_pairs_ || numbers[rounds_] > 1) return false;
+    if (is_column(numbers)) return a_.strides(numbers)[1] == 1;
+    return c_.sizes(numbers)[1] <= kFewRows && b_.strides(numbers)[2] == 1;
+  }
+
   // As `depth_parts`. A B that may be kept in panels is split only if one thread would split it
   // too.
   int64_t split_of(const int64_t* numbers, int threads) const {
@@ -108,8 +115,9 @@ class MatmulStep : public GemmStep {
     const bool may_keep = (constant_b_ >= 0 && c[1] < many_rows(threads)) || numbers[rounds_] > 1;
     if (c[0] != 1) return 0;
     const int64_t depth = a_.sizes(numbers)[2];
-    if ((may_keep || is_column(numbers)) && depth_parts(c[1], c[2], depth, 1) == 0) return 0;
-    return depth_parts(c[1], c[2], depth, threads);
+    if (depth_parts(c[1], c[2], depth, 1) > 0) return depth_parts(c[1], c[2], depth, threads);
+    if (streams_rows(numbers)) return row_parts(depth, threads);
+    return may_keep || is_column(numbers) ? 0 : depth_parts(c[1], c[2], depth, threads);
   }
 
   bool can_use_panels(const int64_t* numbers) const {

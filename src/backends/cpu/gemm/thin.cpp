@@ -9,6 +9,8 @@
 namespace tarry::cpu {
 namespace {
 
+constexpr int64_t kLeastDepth = 256;  // of a part
+
 bool is_deep(int64_t rows, int64_t columns, int64_t depth) {
   return rows * columns <= 128 * 128 && depth >= 16 * std::max(rows, columns) &&
          depth * (rows + columns) >= 1 << 16;
@@ -48,7 +50,7 @@ void multiply_tiny(const Gemm& p, int64_t count, int64_t a_step, int64_t b_step,
 }
 
 int64_t depth_parts(int64_t rows, int64_t columns, int64_t depth, int threads) {
-  constexpr int64_t kLeastDepth = 256, kMostSumsPerThread = 1 << 19;
+  constexpr int64_t kMostSumsPerThread = 1 << 19;
   if (is_deep(rows, columns, depth)) return std::min<int64_t>(threads, ceil_div(depth, 64));
   if (rows <= kFewRows || threads == 1 || depth < 2 * kLeastDepth) return 0;
   int64_t best = 0;
@@ -62,6 +64,12 @@ int64_t depth_parts(int64_t rows, int64_t columns, int64_t depth, int threads) {
     if (cost < least) least = cost, best = parts;
   }
   return best;
+}
+
+int64_t row_parts(int64_t depth, int threads) {
+  int64_t parts = std::min<int64_t>(threads, depth / kLeastDepth);
+  while (parts > 1 && threads % parts != 0) --parts;
+  return parts > 1 ? parts : 0;
 }
 
 void multiply_deep(const Gemm& p, int64_t parts, int threads, char* workspace) {

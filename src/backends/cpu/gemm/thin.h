@@ -13,6 +13,8 @@ void multiply_tiny(const Gemm& first, int64_t count, int64_t a_step, int64_t b_s
 // Into how many parts the threads should split K, or 0 to leave it to the blocked GEMM. They split
 // it if C is too small to give each a block that is worth its packing.
 int64_t depth_parts(int64_t rows, int64_t columns, int64_t depth, int threads);
+// The same for a few vectors times a matrix with contiguous rows, of which each part reads its own.
+int64_t row_parts(int64_t depth, int threads);
 // After the threads' own, `workspace` has room for `parts - 1` copies of C, each rounded up to 32
 // elements.
 void multiply_deep(const Gemm& gemm, int64_t parts, int threads, char* workspace);

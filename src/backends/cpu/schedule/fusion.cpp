@@ -23,7 +23,7 @@ constexpr int kMostSiblings = 8, kMostWaiting = 2, kMostScalars = 32, kReduction
 constexpr int64_t kLongestLoneRow = 32768;
 // A vertical kernel keeps a cache line for each element of a row. If those lie a multiple of
 // `kSetStride` apart, they compete for the ways of a few sets.
-constexpr int64_t kLongestVerticalRow = 32, kCacheWays = 8, kSetStride = 256;
+constexpr int64_t kCacheWays = 8, kSetStride = 256;
 constexpr int64_t kLeastVerticalWidth = 16, kLeastVerticalElements = 32768;
 
 bool moves_along_all(const Shape& strides) {

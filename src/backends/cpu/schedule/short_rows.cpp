@@ -8,7 +8,8 @@ namespace {
 using ir::Op;
 
 // Each length gets a kernel of its own, so longer rows must come with more work.
-constexpr int64_t kTinyRow = 4, kLeastTinyRows = 64, kShortRow = 16, kLeastElements = 1 << 16;
+constexpr int64_t kTinyRow = kWidestSpacing, kLeastTinyRows = 64, kShortRow = 16,
+                  kLeastElements = 1 << 16;
 constexpr int64_t kLeastRows = 16, kMostInstructions = 512;
 // An operand is copied only if each of its elements is read this often.
 constexpr int64_t kLeastReuse = 16;
@@ -46,11 +47,70 @@ bool can_unroll(const LoopNest& nest) {
          std::ranges::all_of(nest.code, is_near);
 }
 
+// Unrolling may leave outer reductions that are complete after each of the new rows.
+void store_complete_reductions(LoopNest& nest) {
+  const auto is_complete = [&](const LoopNest::OuterReduction& reduction) {
+    const ir::Shape& strides = nest.operands[reduction.operands[0]].window.strides;
+    return reduction.operands.size() == 1 && strides.back() == 0 &&
+           std::ranges::count(strides, ir::Int(0)) == 1;
+  };
+  if (nest.outer_reductions.empty() || !std::ranges::all_of(nest.outer_reductions, is_complete))
+    return;
+  for (const LoopNest::OuterReduction& reduction : std::exchange(nest.outer_reductions, {})) {
+    Instruction& store =
+        *std::ranges::find(nest.code, reduction.operands[0], &Instruction::operand);
+    Access& operand = nest.operands[store.operand];
+    store.combine = ir::Combine::Assign;
+    store.dtype = nest.code[store.args[0]].dtype = operand.dtype = reduction.result.dtype;
+    operand.window.offset += reduction.result.window.offset;
+  }
+  nest.whole_rows = true;
+}
+
+// The longest rows for which a vertical kernel saves more than its transposed tiles cost.
+int64_t longest_vertical_row(const LoopNest& nest, int64_t tiles) {
+  if (tiles == 0) return kLongestVerticalRow;
+  return std::ranges::count(nest.code, Op::Reduce, &Instruction::op) > 1 ? 24 : 12 / tiles;
+}
+
+// Gives each lane a row of its own, so that no reduction crosses the lanes, and what is computed
+// once for a row is vectorised too. Operands that lie along the rows go through transposed tiles.
+void make_vertical(LoopNest& nest) {
+  if (!nest.whole_rows || nest.vertical || !nest.outer_reductions.empty() ||
+      !nest.index_axes.empty() || !nest.packed.empty())
+    return;
+  const auto is_at_most = [&](int64_t length) {
+    return min(min(length - nest.loops.back(), nest.loops.end()[-2] - kLeastRows),
+               ir::numel(nest.loops) - kLeastElements) >= 0;
+  };
+  if (!is_at_most(kLongestVerticalRow)) return;
+  int64_t tiles = 0;
+  for (const Access& operand : nest.operands) {
+    const ir::Shape& strides = operand.window.strides;
+    if (operand.storage == kNullStorage || strides.back() == 0 || strides.end()[-2] <= 1) continue;
+    if (strides.back() != 1 || ir::size_of(operand.dtype) != 4) return;
+    ++tiles;
+  }
+  if (!is_at_most(longest_vertical_row(nest, tiles))) return;
+  const auto exchange = [](ir::Shape& list) { std::swap(list.back(), list.end()[-2]); };
+  exchange(nest.loops);
+  for (Access& operand : nest.operands) {
+    exchange(operand.window.strides);
+    operand.window.sizes = nest.loops;
+  }
+  nest.vertical = true, nest.transposes = tiles > 0;
+}
+
 // Whether it gathers single elements, and not whole rows.
 bool picks_each_element(const LoopNest& nest) {
   return std::ranges::any_of(nest.code, [&](const Instruction& inst) {
     return inst.op == Op::Gather && nest.operands[inst.operand].window.strides.back() == 0;
   });
+}
+
+void narrow_vectors(LoopNest& nest) {
+  if (!nest.transposes && picks_each_element(nest) && nest.loops.back() <= kTinyRow) nest.lanes = 1;
+  while (nest.lanes > kTinyRow && nest.loops.back() <= nest.lanes / 2) nest.lanes /= 2;
 }
 
 // Returns a nest that copies the operand with its last two loops exchanged. `operand` then refers
@@ -173,12 +233,10 @@ std::vector<LoopNest> vectorize_short_rows(LoopNest nest,
       nests.back().records = nest.records;
     }
     nest = Unroller(nest).run();
-  } else if (is_short && !nest.transposes && picks_each_element(nest) &&
-             nest.loops.back() <= kTinyRow) {
-    nest.lanes = 1;
-  } else if (is_short) {
-    while (nest.lanes > kTinyRow && nest.loops.back() <= nest.lanes / 2) nest.lanes /= 2;
+    store_complete_reductions(nest);
   }
+  make_vertical(nest);
+  if (is_short && !nest.unrolled) narrow_vectors(nest);
   nests.push_back(std::move(nest));
   return nests;
 }

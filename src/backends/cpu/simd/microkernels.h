@@ -1,4 +1,4 @@
-// The register tiles of a GEMM, and dot products for a few rows.
+// The register tiles of a GEMM, and the products of a few rows.
 #pragma once
 
 #include "backends/cpu/simd/vector.h"
@@ -158,6 +158,33 @@ TARRY_INLINE void dot_products(int64_t depth, const float* a, int64_t lda, const
   for (int i = 0; i < kRows; ++i) store_sums(c + i * ldc, sums[i], kColumns, accumulate);
 }
 
+// Adds `kSteps` rows of B, each times its element of A, to the rows of C.
+template <int kRows, int kSteps, typename Element>
+TARRY_INLINE void add_rows(int64_t columns, const float* a, int64_t lda, const Element* b,
+                           int64_t ldb, float* c, int64_t ldc, bool accumulate) {
+  Floats factors[kRows][kSteps];
+#pragma GCC unroll 32
+  for (int n = 0; n < kRows * kSteps; ++n)
+    factors[n / kSteps][n % kSteps] = repeat(a[n / kSteps * lda + n % kSteps]);
+  const auto add_products = [&](int64_t j, auto... count) __attribute__((always_inline)) {
+    Floats sums[kRows] = {};
+#pragma GCC unroll 8
+    for (int k = 0; k < kSteps; ++k) {
+      const Floats line = load(b + k * ldb + j, count...);
+#pragma GCC unroll 4
+      for (int i = 0; i < kRows; ++i) sums[i] += factors[i][k] * line;
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+      float* const to = c + i * ldc + j;
+      store(to, accumulate ? load(to, count...) + sums[i] : sums[i], count...);
+    }
+  };
+  int64_t j = 0;
+  for (; j + kLanes <= columns; j += kLanes) add_products(j);
+  if (j < columns) add_products(j, columns - j);
+}
+
 template <int kRows = kFewRows>
 void multiply_few(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t lda,
                   const Strided& b, float* c, int64_t ldc, bool accumulate) {
@@ -168,6 +195,16 @@ void multiply_few(int64_t rows, int64_t columns, int64_t depth, const float* a, 
   constexpr int kColumns = kRows * 8 <= kRegisters ? 4 : 2;
   const int64_t ldb = b.column_stride;
   with_elements(b, [&](const auto* data) {
+    if (b.row_stride != 1 && depth > 1) {
+      const int64_t ld = b.row_stride;
+      int64_t k = 0;
+      for (; k + kStreams <= depth; k += kStreams)
+        add_rows<kRows, kStreams>(columns, a + k, lda, data + k * ld, ld, c, ldc,
+                                  accumulate || k > 0);
+      for (; k < depth; ++k)
+        add_rows<kRows, 1>(columns, a + k, lda, data + k * ld, ld, c, ldc, accumulate || k > 0);
+      return;
+    }
     int64_t j = 0;
     for (; j + kColumns <= columns; j += kColumns) {
       dot_products<kRows, kColumns>(depth, a, lda, data + j * ldb, ldb, c + j, ldc, accumulate);

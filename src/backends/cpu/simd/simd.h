@@ -105,7 +105,7 @@ struct Simd {
   using Pairing = void (*)(const Strided& from, int64_t rows, int64_t columns, float* to,
                            int64_t ld);
   Pairing pair_rows, pair_columns;
-  // C (+)= A B, for at most `kFewRows` rows and a B whose columns are contiguous.
+  // C (+)= A B, for at most `kFewRows` rows and a B whose columns or rows are contiguous.
   void (*multiply_few)(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t lda,
                        const Strided& b, float* c, int64_t ldc, bool accumulate);
   // Copies to row-major floats. With `pad`, rows are filled with zeros to a multiple of `lanes`.
@@ -133,6 +133,8 @@ struct Simd {
 };
 
 constexpr int kFewRows = 4, kWidestPanel = 64, kWidestGroup = 8;
+// A wide B is read this many rows at a time, which the hardware can prefetch.
+constexpr int kStreams = 8;
 
 extern const Simd kAvx512, kAvx2, kBaseline;
 extern const Microkernel kAmx, kAvx512Pairs, kNeonPairs;

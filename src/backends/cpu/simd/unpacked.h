@@ -66,8 +66,7 @@ struct Unpacked {
         for_rows([&]<int kRows>(int64_t row) { dot_products<kRows>(row, j); });
       return;
     }
-    // A wide B is read a few rows at a time, which the hardware can prefetch.
-    const int64_t step = p.columns > 4 * kWidth ? 16 : kDepth;
+    const int64_t step = p.columns > 4 * kWidth ? kStreams : kDepth;
     for (int64_t k = 0; k < p.depth; k += step) {
       const int64_t end = least(k + step, p.depth);
       for (int64_t j = 0; j < p.columns; j += kWidth) {
