@@ -210,6 +210,7 @@ ATEN_CALLS = [
     AtenCall("index.*", "with a mask, the size depends on values", names="__getitem__ index_put"),
     AtenCall("topk*", "the input is a scalar or empty, or k is 0"),
     AtenCall("randperm* *linalg_* _fft_*", "a library kernel is the right tool"),
+    AtenCall("_pdist_forward*", "PyTorch's kernel is faster for rows of more than 16"),
     AtenCall(
         "convolution*",
         "empty inputs and integers are left to the library",

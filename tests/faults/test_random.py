@@ -161,9 +161,10 @@ def test_multinomial_with_replacement_follows_each_rows_weights():
 
 @pytest.mark.parametrize("bad", [-1.0, 0.0, torch.nan, torch.inf])
 @pytest.mark.parametrize("count", [1, 2])
-def test_multinomial_refuses_what_eager_refuses(bad, count):
+@pytest.mark.parametrize("replacement", [False, True])
+def test_multinomial_refuses_what_eager_refuses(bad, count, replacement):
     weights = torch.tensor([[1, 2], [0, bad]])
     with pytest.raises(RuntimeError) as eager:
-        weights.multinomial(count, replacement=True)
+        weights.multinomial(count, replacement)
     with pytest.raises(RuntimeError, match=re.escape(str(eager.value))):
-        weights.to(DEVICE).multinomial(count, replacement=True).cpu()
+        weights.to(DEVICE).multinomial(count, replacement).cpu()

@@ -44,6 +44,7 @@ def test_tiny_thin_and_deep_products(dtype):
     layouts = [lambda x: x, lambda x: x.mT.contiguous().mT, lambda x: x.repeat(1, 1, 2)[..., ::2]]
     sizes = [(900, 3, 3, 3), (70, 1, 37, 1), (9, 7, 17, 16), (5, 3, 150, 9), (40, 50, 9, 1)]
     sizes += [(7, 2, 5, 70), (1, 2, 40_001, 3), (1, 21, 2100, 33), (1, 300, 70, 1), (1, 9, 9000, 1)]
+    sizes += [(1, 1, 1037, 301), (1, 4, 523, 139), (1, 301, 1037, 1), (3, 2, 19, 130)]
     for (batch, m, k, n), left, right in itertools.product(sizes, layouts, layouts):
         a, b = whole(batch, m, k, dtype=dtype), whole(batch, k, n, dtype=dtype)
         want = (left(a).double() @ right(b).double()).to(dtype).relu()

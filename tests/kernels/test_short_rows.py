@@ -43,7 +43,7 @@ CASES = {
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int16])
 @pytest.mark.parametrize("name", CASES)
 def test_results_are_eagers(name, dtype):
-    for rows, length in (64, 2), (75, 3), (20_011, 3), (131, 4), (9001, 8), (7001, 11):
+    for rows, length in (64, 2), (75, 3), (20_011, 3), (131, 4), (9001, 8), (7001, 11), (3201, 21):
         inputs = [whole(rows, length, seed=i).to(dtype) for i in range(2)]
         got = CASES[name](*(x.to(DEVICE) for x in inputs)).cpu()
         assert torch.equal(got, CASES[name](*inputs)), (rows, length)
@@ -63,7 +63,7 @@ def test_a_reduction_of_row_sums_stores_none_of_them():
     x, y = whole(5000, 3).to(DEVICE), whole(32, 3).to(DEVICE)
     with tarry.explain() as report:
         (x[:, None] - y).square().sum(-1).sqrt().amin(1).cpu()
-    assert str(report).count("loops 5000x32 ") == 1
+    assert str(report).count("loops 32x5000 ") == 1
 
 
 def test_stacked_columns_are_written_together():

@@ -177,3 +177,27 @@ def test_narrowing_cast(half, dtype):
     overflow = torch.tensor([65519.996, 65520, -65520], dtype=dtype)
     x = torch.cat([values, ties, *beside, overflow, arguments(dtype)])
     assert_same_bits(generated(lambda x: x.to(half), x), x.to(half))
+
+
+@floats
+def test_binary_logarithms_of_powers_of_two_are_exact(dtype):
+    exponents = torch.arange(-149, 128, dtype=dtype)
+    assert torch.equal(generated(torch.log2, exponents.double().exp2().to(dtype)), exponents)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_zeros_of_the_circular_functions(name):
+    x = (torch.arange(0, 700_000, 3, dtype=torch.float64) * (math.pi / 2)).float()
+    function = getattr(torch, name)
+    assert_accurate(generated(function, x), function(x.double()), [x])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32], ids=str)
+def test_narrow_integers_divide_exactly(dtype):
+    info, generator = torch.iinfo(dtype), torch.Generator().manual_seed(0)
+    edges = torch.tensor([info.min + 1, info.max, info.max - 1, 1, 2, 3, -1])
+    drawn = torch.randint(info.min + 1, info.max, (300,), generator=generator)
+    x = torch.cat([edges, drawn, drawn // 251]).to(dtype)
+    x, y = x[:, None], x[x != 0]
+    for function in torch.floor_divide, torch.remainder, torch.fmod:
+        assert torch.equal(generated(function, x, y), function(x, y))

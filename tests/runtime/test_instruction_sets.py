@@ -31,12 +31,15 @@ def mix_of_kernels(device, cut):
     yield x.sum(0), x.argmax(1), x.cumsum(1), x[rows], x.index_add(0, rows, x[:4])
     points = randn(77, 3).to(device)
     yield (points - points.amax(1, keepdim=True)).half(), points.sum(0), points % 0.3
-    for count, dtype in product(
-        range(1, 9), (torch.float32, torch.float64, torch.half, torch.int8)
-    ):
-        padded = torch.zeros(3, 40, dtype=dtype).to(device)
-        padded[:, : 16 + count] = whole(3, 16 + count).to(device)
-        yield padded, whole(9, 7).to(device) @ whole(7, count).to(device)
+    for count in range(1, 9):
+        yield whole(9, 7).to(device) @ whole(7, count).to(device)
+        for dtype in torch.float32, torch.float64, torch.half, torch.int8:
+            padded = torch.zeros(3, 40, dtype=dtype).to(device)
+            padded[:, : 16 + count] = whole(3, 16 + count).to(device)
+            yield padded
+    yield x.flip(1), x.roll(5, 1), x.double().exp().log(), x.double().tanh()
+    yield randn(3, 5, 2203).to(device).softmax(1), randn(7001, 10).to(device).softmax(1)
+    yield whole(3, 45).to(device) @ whole(45, 139).to(device)
     spaced = torch.zeros(77, 4).to(device)
     spaced[:, :3] = points
     yield spaced
@@ -56,6 +59,7 @@ def mix_of_kernels(device, cut):
     yield with_gradients(
         lambda *a: F.conv2d(*a, padding=1), device, (2, 35, 13, 12), (70, 35, 3, 3)
     )
+    yield with_gradients(lambda *a: F.conv2d(*a, groups=3), device, (2, 3, 9, 45), (3, 1, 3, 3))
     for width in (2, 4, 8):
         convolve = functools.partial(F.conv2d, padding=1, groups=5)
         yield with_gradients(convolve, device, (2, 5 * width, 7, 9), (5 * width, width, 3, 3))

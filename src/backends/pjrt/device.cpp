@@ -10,6 +10,7 @@ PluginDevice::PluginDevice(const Client& client, int index)
     : Device(index, {.supports = can_translate,
                      .cheap_float64 = false,
                      .plain_depthwise = false,
+
                      .cheap_calls = false,
                      .packed_columns = 0}),
       client(client) {}

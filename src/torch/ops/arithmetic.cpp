@@ -1,4 +1,6 @@
 // Arithmetic, comparisons and logic on two or three operands.
+#include <numbers>
+
 #include "torch/ops/elementwise.h"
 
 namespace tarry::ops {
@@ -136,6 +138,17 @@ const Table kTable = {
     elementwise("pow.Tensor_Tensor", kNumbers, [](X x, X y) { return pow(x, y); }),
     elementwise("pow.Scalar", kNumbers, +[](X x, X y) { return pow(x, y); }, {.in_step = true}),
     elementwise("atan2", kToFloat, [](X y, X x) { return atan2(y, x); }),
+    {"hypot",
+     [](const Args& a) {
+       const DType common = common_dtype(a, 2, kFloats);
+       return cast(hypot(a, operand(a, 0, common), operand(a, 1, common)), common);
+     },
+     kElementwise},
+    elementwise("logaddexp", kFloats,
+                [](X x, X y) {
+                  return where(x == y, x + std::numbers::ln2,
+                               maximum(x, y) + log1p(exp(-abs(x - y))));
+                }),
     elementwise("copysign.Tensor", kToFloat, [](X x, X y) { return copysign(x, y); }),
     elementwise("xlogy.Tensor", kToFloat | kStepwise,
                 [](X x, X y) { return where((x == 0) & (y == y), 0, x * log(y)); }),

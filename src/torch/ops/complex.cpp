@@ -66,6 +66,11 @@ Results multiply_elements(const Args& a) {
   return complex_result(multiply(as_complex(a, 0, dtype), as_complex(a, 1, dtype)));
 }
 
+Results magnitude(const Args& a) {
+  const Complex x = as_complex(a, 0, part_dtype(a, 1));
+  return squeeze(hypot(a, x.real, x.imag), x.both.rank() - 1);
+}
+
 Results filled_with(const Args& a, X pairs) {
   Shape shape = a.shape(0);
   shape.push_back(2);
@@ -107,6 +112,7 @@ const Table kTable = {
     {"mul.Tensor mul.Scalar", multiply_elements, kComplex},
     {"neg", [](const Args& a) { return complex_result(-as_complex(a, 0, part_dtype(a, 1)).both); },
      kComplex},
+    {"abs", magnitude, kComplex},
     {"sum sum.dim_IntList", total, kComplex},
     {"mm", multiply_matrices<2>, kComplex},
     {"bmm", multiply_matrices<3>, kComplex},

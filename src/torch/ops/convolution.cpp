@@ -29,8 +29,8 @@ class Convolution {
     require(numel(x) != 0 && numel(w) != 0, "the input or the weight is empty");
     require(groups > 0 && w[0] % groups == 0 && x[1] == (transposed ? w[0] : w[1] * groups));
     // With several filters for each channel, the channels are repeated, so that each has one.
-    depthwise_ =
-        a.features().plain_depthwise && groups != 1 && w[1] == 1 && w[0] <= kMostRepeats * groups;
+    depthwise_ = a.features().plain_depthwise && w[1] == 1 &&
+                 w[0] <= (groups == 1 ? kMostRepeatsOfOne : kMostRepeats * groups);
     if (depthwise_) repeats_ = w[0] / groups;
     const auto pair = [&](int i, Int idle) { return planar(a.integers(i, axes_), 0, idle); };
     const Shape stride = pair(first, 1), padding = pair(first + 1, 0),
@@ -97,7 +97,7 @@ class Convolution {
     return move_axis(convolve(op, channels_last(x), weight, attrs), x.rank() - 1, 1);
   }
 
-  static constexpr int64_t kMostRepeats = 8;
+  static constexpr int64_t kMostRepeats = 8, kMostRepeatsOfOne = 4;
 
   int axes_;
   bool depthwise_;

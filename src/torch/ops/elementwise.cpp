@@ -1,5 +1,7 @@
 #include "torch/ops/elementwise.h"
 
+#include <cmath>
+
 namespace tarry::ops {
 
 DType common_dtype(const Args& a, int count, int rule) {
@@ -24,6 +26,13 @@ Value operand(const Args& a, int i, DType common, int rule) {
   const Value x =
       a.is_number(i) && !a[i].is_tensor ? a.scalar(i, common) : cast(a.tensor(i), common);
   return (rule & kStepwise) != 0 ? x : widen(x);
+}
+
+Value hypot(const Args& a, X x, X y) {
+  a.require_dtype(0, x.dtype == DType::F32 && a.features().cheap_float64);
+  const Value u = cast(x, DType::F64), v = cast(y, DType::F64);
+  return where((abs(x) == INFINITY) | (abs(y) == INFINITY), INFINITY,
+               cast(sqrt(u * u + v * v), x.dtype));
 }
 
 }  // namespace tarry::ops

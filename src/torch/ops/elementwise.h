@@ -63,6 +63,8 @@ inline Value sigmoid(X x) { return 1 / (1 + exp(-x)); }
 inline Value rsqrt(X x) { return 1 / sqrt(x); }
 inline Value truth(X x) { return cast(x, DType::Bool); }
 inline Value sign(X x) { return cast(x > 0, x.dtype) - cast(x < 0, x.dtype); }
+// Of float32 operands, whose squares cannot overflow in float64.
+Value hypot(const Args& a, X x, X y);
 // From whichever end is nearer, so that a weight of 1 gives `end` exactly.
 inline Value lerp(X start, X end, X weight) {
   const Value near_start = abs(weight) < 0.5;

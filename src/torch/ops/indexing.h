@@ -36,6 +36,14 @@ inline Value gather_last_axes(X x, const std::vector<Value>& positions) {
   return gather(source, positions);
 }
 
+// Where the elements at `at` of an axis of size `from` start and end in one of size `to`.
+inline std::array<Value, 2> overlap(X at, Int from, Int to) {
+  return {at * size_value(to) / size_value(from),
+          ((at + 1) * size_value(to) + size_value(from - 1)) / size_value(from)};
+}
+
+inline Int longest_overlap(Int from, Int to) { return to / from + min(to % from * 2, 2); }
+
 // For gather and scatter: `x` cut down to the shape of `index` on all axes but `axis`.
 inline Value cut_to(Value x, X index, int axis) {
   require(x.rank() == index.rank());

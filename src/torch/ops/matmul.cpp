@@ -63,6 +63,20 @@ Results dot(const Args& a) {
   return squeeze(cast(sum(widen(a.tensor(0)) * widen(a.tensor(1)), {0}), a.dtype(0)), 0);
 }
 
+Results cross(const Args& a) {
+  const Value x = a.tensor(0), y = a.tensor(1);
+  require(x.rank() == y.rank() && x.rank() > 0 && x.dtype == y.dtype && x.dtype != DType::Bool);
+  const int axis = a.axis(2, x.rank());
+  require(x.size(axis) == 3 && y.size(axis) == 3);
+  const auto determinant = [&](int i, int j) {
+    return slice(x, axis, i, 1) * slice(y, axis, j, 1) -
+           slice(x, axis, j, 1) * slice(y, axis, i, 1);
+  };
+  const Value component = iota(x.shape(), axis);
+  return where(component == 0, determinant(1, 2),
+               where(component == 1, determinant(2, 0), determinant(0, 1)));
+}
+
 constexpr Traits kProduct = {.products = Products::Matmul};
 constexpr Traits kScaledProduct = {.watches_scalars = true, .products = Products::Matmul};
 
@@ -79,6 +93,7 @@ const Table kTable = {
     {"_int_mm", int_mm},
     {"tarry::grouped_mm", grouped_mm},
     {"dot", dot},
+    {"linalg_cross", cross},
 };
 
 }  // namespace

@@ -136,6 +136,35 @@ void for_each_output(const Shape& input, const std::vector<Slide>& slides,
       visit);
 }
 
+Int count_taps(const std::vector<Slide>& slides) {
+  Int taps = 1;
+  for (const Slide& s : slides) taps *= s.taps;
+  return taps;
+}
+
+// The maxima of large windows and their positions, found along one axis after another. `taps_of`
+// puts the elements of each window along an axis side by side, on an extra leading axis. They may
+// repeat.
+Results window_maxima(X x, int axes, const std::function<Value(X, int axis)>& taps_of) {
+  const Shape plane(x.shape().end() - axes, x.shape().end());
+  const Value numbers = index_within(element_numbers(plane), numel(plane));
+  // The least key wins, which is that of the first maximum or the last NaN.
+  Value best = unsqueeze(x, 0), key = where(isnan(best), -1 - numbers, numbers);
+  for (int axis = x.rank() - axes; axis < x.rank(); ++axis) {
+    const Value values = taps_of(best, axis);
+    best = amax(values, {0});
+    key = amin(where((values == best) | isnan(values), taps_of(key, axis),
+                     identity_of(Combine::Min, key.dtype)),
+               {0});
+  }
+  return {squeeze(best, 0), squeeze(cast(maximum(key, -1 - key), DType::I64), 0)};
+}
+
+Value positions_of_taps(const Slide& s, const Shape& output) {
+  return along(iota({s.taps}, 0), 0, static_cast<int>(output.size()) + 1) +
+         iota(output, s.axis, 0 - s.padding, s.stride);
+}
+
 template <int kAxes>
 Results max_pool(const Args& a) {
   a.require_dtype(0, a.dtype(0) != DType::Bool);
@@ -148,9 +177,15 @@ Results max_pool(const Args& a) {
     const PoolAttrs windows = windows_of(Combine::Max, slides);
     return {pool(kPool, {x}, windows), pool(kPoolPosition, {x, numbers}, windows)};
   }
-  Value best = identity_of(Combine::Max, x.dtype), where_best;
   // Without dilation, a position that is clamped repeats one of the window, which changes nothing.
   const bool dense = std::ranges::all_of(slides, [](const Slide& s) { return s.dilation == 1; });
+  if (dense && count_taps(slides) > kMostTaps) {
+    return window_maxima(x, kAxes, [&](X y, int axis) {
+      return gather(indexed_along(y, axis + 1),
+                    {positions_of_taps(slides[axis - slides[0].axis], shape)});
+    });
+  }
+  Value best = identity_of(Combine::Max, x.dtype), where_best;
   for_each_input(x, slides, [&](const Tap& tap, X candidate) {
     Value position = integer_constant(0), wins = (candidate > best) | isnan(candidate);
     for (int i = 0; i < kAxes; ++i) {
@@ -193,13 +228,49 @@ Results max_pool_backward(const Args& a) {
   const std::vector<Slide> slides = slides_of(a, shape, kAxes, 2, 5, a.flag(6));
   require(grad.shape() == pooled_shape(shape, slides) && chosen.shape() == grad.shape() &&
           chosen.dtype == DType::I64);
-  if (has_pool_op(a, shape)) return scatter_to_chosen(grad, chosen, shape, kAxes);
+  if (has_pool_op(a, shape) || count_taps(slides) > kMostTaps)
+    return scatter_to_chosen(grad, chosen, shape, kAxes);
   const Value position = element_numbers({shape.end() - kAxes, shape.end()});
   Value total = constant(0, grad.dtype);
   for_each_output(shape, slides, [&](const Tap& tap) {
     total = total + where(tap.inside & (tap.of(chosen) == position), tap.of(grad), 0);
   });
   return expand(total, shape);
+}
+
+template <int kAxes>
+Results adaptive_max_pool(const Args& a) {
+  const Value x = a.floats(0);
+  require((x.rank() == kAxes + 1 || x.rank() == kAxes + 2) && numel(x.shape()) != 0 &&
+          std::ssize(a[1].items) == kAxes);
+  Shape shape = x.shape();
+  std::ranges::copy(a.integers(1), shape.end() - kAxes);
+  for (Int size : shape) require(size > 0, "the result is empty");
+  return window_maxima(x, kAxes, [&](X y, int axis) {
+    if (x.size(axis) % shape[axis] == 0) {
+      Shape split(y.shape().begin() + 1, y.shape().end());
+      split[axis] = shape[axis];
+      split.insert(split.begin() + axis + 1, x.size(axis) / shape[axis]);
+      return move_axis(reshape(y, split), axis + 1, 0);
+    }
+    const auto [start, end] = overlap(iota(shape, axis), shape[axis], x.size(axis));
+    const Value taps =
+        along(iota({longest_overlap(shape[axis], x.size(axis))}, 0), 0, x.rank() + 1);
+    return gather(indexed_along(y, axis + 1),
+                  {index_within(minimum(start + taps, end - 1), x.size(axis))});
+  });
+}
+
+template <int kAxes>
+Results adaptive_max_pool_backward(const Args& a) {
+  const Value grad = a.floats(0, a.dtype(1)), chosen = a.tensor(2);
+  const Shape& shape = a.shape(1);
+  require(grad.rank() == std::ssize(shape) &&
+          (grad.rank() == kAxes + 1 || grad.rank() == kAxes + 2) && numel(shape) != 0 &&
+          numel(grad.shape()) != 0 && chosen.shape() == grad.shape() &&
+          chosen.dtype == DType::I64 &&
+          std::equal(shape.begin(), shape.end() - kAxes, grad.shape().begin()));
+  return scatter_to_chosen(grad, chosen, shape, kAxes);
 }
 
 // What each output's sum is divided by. The override follows the argument `include_pad`.
@@ -228,9 +299,7 @@ std::vector<Slide> average_slides(const Args& a, const Shape& input, int axes, i
 
 // A window with too many taps is summed along one axis after another, with a loop over the taps.
 Value window_sums(X x, const Shape& output, const std::vector<Slide>& slides) {
-  Int taps = 1;
-  for (const Slide& s : slides) taps *= s.taps;
-  if (taps <= kMostTaps) {
+  if (count_taps(slides) <= kMostTaps) {
     Value total = constant(0, math_type(x.dtype));
     for_each_input(x, slides, [&](const Tap& tap, X elements) {
       total = total + where(tap.inside, widen(elements), 0);
@@ -239,8 +308,7 @@ Value window_sums(X x, const Shape& output, const std::vector<Slide>& slides) {
   }
   Value total = unsqueeze(x, 0);
   for (const Slide& s : slides) {
-    const Value at =
-        along(iota({s.taps}, 0), 0, total.rank()) + iota(output, s.axis, 0 - s.padding, s.stride);
+    const Value at = positions_of_taps(s, output);
     const Value picked = widen(gather(indexed_along(total, s.axis + 1), {at}));
     total = sum(where((at >= 0) & (at < size_value(s.input)), picked, 0), {0});
   }
@@ -287,6 +355,10 @@ const Table kTable = {
     {"max_pool3d_with_indices", max_pool<3>, kMemoryFormat},
     {"max_pool2d_with_indices_backward", max_pool_backward<2>, kMemoryFormat},
     {"max_pool3d_with_indices_backward", max_pool_backward<3>, kMemoryFormat},
+    {"adaptive_max_pool2d", adaptive_max_pool<2>, kMemoryFormat},
+    {"adaptive_max_pool3d", adaptive_max_pool<3>},
+    {"adaptive_max_pool2d_backward", adaptive_max_pool_backward<2>, kMemoryFormat},
+    {"adaptive_max_pool3d_backward", adaptive_max_pool_backward<3>},
     {"avg_pool2d", average_pool<2>, kMemoryFormat},
     {"avg_pool3d", average_pool<3>},
     {"avg_pool2d_backward", average_pool_backward<2>, kMemoryFormat},

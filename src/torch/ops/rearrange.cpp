@@ -122,6 +122,46 @@ Results shuffle_pixels(const Args& a) {
   return reshape(squares, shape);
 }
 
+Results shuffle_channels(const Args& a) {
+  const Value x = a.tensor(0);
+  const Int groups = a.integer(1);
+  require(x.rank() > 2 && numel(x.shape()) != 0 && groups > 0 && x.size(1) % groups == 0);
+  Shape grouped = x.shape();
+  grouped[1] = x.size(1) / groups;
+  grouped.insert(grouped.begin() + 1, groups);
+  return reshape(transpose(reshape(x, grouped), 1, 2), x.shape());
+}
+
+// The patches of images, as columns.
+Results unfold(const Args& a) {
+  Value x = a.tensor(0);
+  const int first = x.rank() - 2;
+  require((first == 1 || first == 2) && numel(x.shape()) != 0);
+  a.require_dtype(0, is_float(x.dtype));
+  for (int i = 1; i <= 4; ++i) require(a[i].items.size() == 2);
+  const Shape taps = a.integers(1), dilation = a.integers(2), padding = a.integers(3),
+              stride = a.integers(4);
+  Shape patches = {taps[0], taps[1], 0, 0}, shape(x.shape().begin(), x.shape().end() - 2);
+  std::vector<Value> positions;
+  Value inside = constant(1, DType::Bool);
+  for (int i = 0; i < 2; ++i) {
+    const Int size = x.size(first + i), room = size + 2 * padding[i] - dilation[i] * (taps[i] - 1);
+    require(taps[i] > 0 && dilation[i] > 0 && padding[i] >= 0 && stride[i] > 0 && room > 0);
+    patches[2 + i] = (room - 1) / stride[i] + 1;
+    Shape sizes(4, 1), steps(4, 0);
+    sizes[i] = taps[i], sizes[2 + i] = patches[2 + i];
+    steps[i] = dilation[i], steps[2 + i] = stride[i];
+    Value at = element_numbers({});
+    at.window = make_window(sizes, steps, 0 - padding[i]);
+    positions.push_back(at);
+    inside = inside & (at >= 0) & (at < size_value(size));
+  }
+  shape.back() *= numel(taps);
+  shape.push_back(patches[2] * patches[3]);
+  x = unsqueeze(unsqueeze(x, first), first);
+  return reshape(where(inside, gather_last_axes(x, positions), 0), shape);
+}
+
 Results top_k(const Args& a) {
   const Value x = a.tensor(0);
   a.require_dtype(0, x.dtype != DType::Bool);
@@ -135,6 +175,8 @@ Results top_k(const Args& a) {
 
 const Table kTable = {
     {"cat", cat, {.layout = Layout::SharedFormat}},
+    {"channel_shuffle", shuffle_channels, kMemoryFormat},
+    {"im2col", unfold},
     {"flip", flip, {.layout = Layout::Elementwise}},
     {"pixel_shuffle", shuffle_pixels<true>, kMemoryFormat},
     {"pixel_unshuffle", shuffle_pixels<false>, kMemoryFormat},

@@ -57,6 +57,19 @@ Results extreme_value(const Args& a) {
   return over.finish(extreme(kCombine, a.tensor(0), over.axes), a.dtype(0));
 }
 
+Results both_extremes(const Args& a) {
+  const Over over(a);
+  const Value x = a.tensor(0);
+  return {over.finish(extreme(Combine::Min, x, over.axes), x.dtype),
+          over.finish(extreme(Combine::Max, x, over.axes), x.dtype)};
+}
+
+Results count_nonzero(const Args& a) {
+  const Value x = a.tensor(0);
+  const Axes axes = a.axes(1, x.rank());
+  return drop_axes(sum(cast(truth(x), DType::I64), axes), axes);
+}
+
 template <Combine kCombine>
 Results extreme_position(const Args& a) {
   require(a.dtype(0) != DType::Bool);
@@ -139,7 +152,7 @@ Results cross_distances(const Args& a) {
 Results pair_distances(const Args& a) {
   const Value x = a.floats(0);
   require(x.rank() == 2);
-  a.require(0, !a.features().cheap_calls || x.size(1) <= a.features().packed_columns,
+  a.require(0, !a.features().cheap_calls || x.size(1) <= 16,
             "has long rows, for which PyTorch's kernel is faster");
   // Counted from the end, the pairs form a triangle whose row r begins at r (r + 1) / 2.
   const Int rows = x.size(0), pairs = rows * (rows - 1) / 2;
@@ -167,6 +180,8 @@ const Table kTable = {
     {"mean", average<true>},
     {"amax max", extreme_value<Combine::Max>},
     {"amin min", extreme_value<Combine::Min>},
+    {"aminmax", both_extremes},
+    {"count_nonzero.dim_IntList", count_nonzero},
     {"argmax", extreme_position<Combine::Max>},
     {"argmin", extreme_position<Combine::Min>},
     {"max.dim", extreme_and_position<Combine::Max>},

@@ -134,12 +134,6 @@ Results pad_backward(const Args& a) {
   return gradient(a, 1, kAxes, a.shape(1), kMethod);
 }
 
-// Where the elements at `at` of an axis of size `from` start and end in one of size `to`.
-std::array<Value, 2> overlap(X at, Int from, Int to) {
-  return {at * size_value(to) / size_value(from),
-          ((at + 1) * size_value(to) + size_value(from - 1)) / size_value(from)};
-}
-
 // The inputs that overlap each output. A few are taps of their own, which fuse better than a sum.
 Taps overlapping(const Line& l, const std::function<Value(X input)>& count_for) {
   const std::array<Value, 2> range = overlap(l.outputs(), l.output, l.input);
@@ -147,7 +141,7 @@ Taps overlapping(const Line& l, const std::function<Value(X input)>& count_for) 
   const auto tap = [&](X position) {
     return Tap{position, 1 / cast(count_for(position), math_type(l.dtype)), position < end};
   };
-  const Int longest = l.input / l.output + min(l.input % l.output * 2, 2);
+  const Int longest = longest_overlap(l.output, l.input);
   for (const int count : {2, 4, 8, 12}) {
     if (longest > count) continue;
     Taps taps;

@@ -1,8 +1,9 @@
-// Math functions. Those that are common in models are inlined polynomials, within a few ulp in
-// float32. The rest call Sleef, where libtorch exports it, or else the C library, lane by lane.
+// Math functions. Those that are common in models are inlined polynomials, within a few ulp.
+// The rest call Sleef, where libtorch exports it, or else the C library, lane by lane.
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -19,7 +20,7 @@ using ir::Op;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr const char* kIntegerPower = "tarry_integer_power";
 // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-constexpr double kLn2High = 0.693359375, kLn2Low = std::numbers::ln2 - kLn2High;
+constexpr double kLn2High = 0.693359375, kLn2Low = -2.1219444005469058e-4;
 
 Reg fma(const Reg& a, const Reg& b, const Reg& c) {
   return a.writer->intrinsic("fmuladd", {a, b, c});
@@ -33,90 +34,128 @@ Reg at_most(const Reg& x, double bound) {
 Reg at_least(const Reg& x, double bound) { return select(below(x, bound), x.like(bound), x); }
 
 // Coefficients come lowest power first.
-Reg polynomial(const Reg& x, std::initializer_list<double> coefficients) {
+Reg polynomial(const Reg& x, const std::vector<double>& coefficients) {
   auto c = std::rbegin(coefficients);
   Reg sum = x.like(*c);
   while (++c != std::rend(coefficients)) sum = fma(sum, x, x.like(*c));
   return sum;
 }
 
-Reg power_of_two(const Reg& n) {
-  return conversion("bitcast", instruction("shl", n + n.like(127), n.like(23)), DType::F32);
+// The constants of a floating-point type. Exponents are held in 32 bits for both.
+struct Format {
+  explicit Format(const Reg& x) : is_double(x.dtype == DType::F64) {}
+
+  // Adding it leaves the nearest integer in the low bits.
+  double rounder() const { return std::ldexp(1.5, fraction_bits); }
+  Reg bits_of(const Reg& x) const { return conversion("bitcast", x, word); }
+  Reg from_bits(const Reg& bits) const { return conversion("bitcast", bits, real); }
+  Reg in_exponent(const Reg& n) const {
+    const Reg wide = is_double ? conversion("zext", n, word) : n;
+    return instruction("shl", wide, wide.like(fraction_bits));
+  }
+  Reg power_of_two(const Reg& n) const { return from_bits(in_exponent(n + n.like(bias))); }
+
+  bool is_double;
+  DType real = is_double ? DType::F64 : DType::F32, word = is_double ? DType::I64 : DType::I32;
+  int fraction_bits = is_double ? 52 : 23, bias = is_double ? 1023 : 127;
+};
+
+// 1 / first!, and so on up to 1 / last!.
+std::vector<double> exp_series(int first, int last) {
+  std::vector<double> terms;
+  for (int64_t i = 0, factorial = 1; i <= last; factorial *= ++i) {
+    if (i >= first) terms.push_back(1 / static_cast<double>(factorial));
+  }
+  return terms;
 }
 
-// e^x = 2^exponent * (1 + fraction)
+// The terms of (2 atanh(s) - 2 s) / s^3, in powers of s^2.
+std::vector<double> atanh_series(int count) {
+  std::vector<double> terms;
+  for (int i = 0; i < count; ++i) terms.push_back(2. / (2 * i + 3));
+  return terms;
+}
+
+// A number as 2^exponent * (1 + fraction).
 struct Exponential {
   Reg exponent, fraction;
 };
 
-// Adding it leaves the nearest integer in the low bits.
-constexpr double kRounder = 0x1.8p23;
-
-// `shifted` is n + kRounder, and `r` is x - n ln 2.
+// `shifted` is n plus the rounder, and `r` is x - n ln 2.
 Exponential exponential_of(const Reg& shifted, const Reg& r) {
-  // A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
+  const Format format(r);
+  // (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2. For floats it is a minimax fit.
   const Reg rest =
-      polynomial(r, {0.49999997, 0.166665435, 0.0416672006, 0.00836651865, 0.00138825213});
-  const Reg bits = conversion("bitcast", shifted, DType::I32);
-  return {bits - bits.like(0x4b400000), fma(r * r, rest, r)};
+      format.is_double
+          ? polynomial(r, exp_series(2, 13))
+          : polynomial(r, {0.49999997, 0.166665435, 0.0416672006, 0.00836651865, 0.00138825213});
+  const Reg bits = emit_cast(format.bits_of(shifted), DType::I32);
+  return {format.is_double ? bits : bits - bits.like(0x4b400000), fma(r * r, rest, r)};
 }
 
 Exponential split_exponential(const Reg& x) {
-  const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(kRounder));
-  const Reg n = shifted - x.like(kRounder);
+  const Reg rounder = x.like(Format(x).rounder());
+  const Reg shifted = fma(x, x.like(std::numbers::log2e), rounder), n = shifted - rounder;
   return exponential_of(shifted, fma(n, x.like(-kLn2Low), fma(n, x.like(-kLn2High), x)));
 }
 
 Exponential split_power_of_two(const Reg& x) {
-  const Reg shifted = x + x.like(kRounder);
-  return exponential_of(shifted, (x - (shifted - x.like(kRounder))) * x.like(std::numbers::ln2));
+  const Reg rounder = x.like(Format(x).rounder()), shifted = x + rounder;
+  return exponential_of(shifted, (x - (shifted - rounder)) * x.like(std::numbers::ln2));
 }
 
-// The result is zero below `lowest`, and infinite at `highest`.
-Reg exp(const Reg& x, Exponential (*split)(const Reg&), double lowest, double highest) {
+// `unit` is the argument that doubles the result.
+Reg exp(const Reg& x, Exponential (*split)(const Reg&), double unit) {
+  const Format format(x);
   // Masked scores are common, and computing their zeros through denormals is slow.
-  const Reg vanishes = below(x, lowest);
-  const auto [n, fraction] = split(select(vanishes, x.like(0), at_most(x, highest)));
+  const Reg vanishes = below(x, -(format.bias + format.fraction_bits + 0.01) * unit);
+  const auto [n, fraction] =
+      split(select(vanishes, x.like(0), at_most(x, (format.bias + 2) * unit)));
   // The scale is split in two factors, as 2^n alone may be out of range when the result is not.
   const Reg half = instruction("ashr", n, n.like(1));
-  const Reg first = power_of_two(half);
-  return select(vanishes, x.like(0), fma(fraction, first, first) * power_of_two(n - half));
+  const Reg first = format.power_of_two(half);
+  return select(vanishes, x.like(0), fma(fraction, first, first) * format.power_of_two(n - half));
 }
 
 Reg expm1(const Reg& x) {
-  const auto [n, fraction] = split_exponential(at_least(at_most(x, 89), -30));
-  const Reg half_scale = power_of_two(n - n.like(1));
-  return select(below(abs(x), 0x1p-25), x,
+  const Format format(x);
+  const auto [n, fraction] =
+      split_exponential(at_least(at_most(x, (format.bias + 1.4) * std::numbers::ln2), -40));
+  const Reg half_scale = format.power_of_two(n - n.like(1));
+  return select(below(abs(x), std::ldexp(0.25, -format.fraction_bits)), x,
                 fma(half_scale, fraction, half_scale - x.like(0.5)) * x.like(2));
 }
 
 Reg tanh(const Reg& x) {
-  const Reg magnitude = at_most(abs(x), 10);
+  const Reg magnitude = at_most(abs(x), 20);
   const auto [n, fraction] = split_exponential(magnitude + magnitude);
-  const Reg scale = power_of_two(n);
+  const Reg scale = Format(x).power_of_two(n);
   const Reg grown = fma(scale, fraction, scale - x.like(1));
   return x.writer->intrinsic("copysign", {instruction("fdiv", grown, grown + x.like(2)), x});
 }
 
-// x = 2^exponent * (1 + fraction), with 1 + fraction between the roots of 1/2 and 2.
+// 1 + fraction lies between the roots of 1/2 and 2.
 Exponential split_logarithm(const Reg& x) {
-  constexpr int kRootHalfBits = 0x3f3504f3;
-  const Reg denormal = below(x, 0x1p-126);
-  const Reg bits = conversion("bitcast", select(denormal, x * x.like(0x1p24), x), DType::I32);
-  const Reg n = instruction("ashr", bits - bits.like(kRootHalfBits), bits.like(23));
-  const Reg f =
-      conversion("bitcast", bits - instruction("shl", n, n.like(23)), DType::F32) - x.like(1);
-  return {select(denormal, n - n.like(24), n), f};
+  const Format format(x);
+  const int lift = format.fraction_bits + 1, low_bits = format.is_double ? 32 : 0;
+  const Reg denormal = below(x, std::ldexp(1, 1 - format.bias));
+  const Reg bits = format.bits_of(select(denormal, x * x.like(std::ldexp(1, lift)), x));
+  const Reg high = emit_cast(instruction("lshr", bits, bits.like(low_bits)), DType::I32);
+  const Reg root_half = high.like(format.is_double ? 0x3fe6a09e : 0x3f3504f3);
+  const Reg n = instruction("ashr", high - root_half, high.like(format.fraction_bits - low_bits));
+  return {select(denormal, n - n.like(lift), n),
+          format.from_bits(bits - format.in_exponent(n)) - x.like(1)};
 }
 
-Reg log(const Reg& x) {
+Reg log(const Reg& x, bool binary = false) {
   const auto [exponent, f] = split_logarithm(x);
-  const Reg e = conversion("sitofp", exponent, DType::F32);
+  const Reg e = conversion("sitofp", exponent, x.dtype);
   // log(1 + f) = 2 atanh(s) = f - s * (f - tail), where the tail is the series from s^2 on.
   const Reg s = instruction("fdiv", f, f + x.like(2)), z = s * s;
-  const Reg small =
-      fma(s, fma(z, polynomial(z, {2. / 3, 2. / 5, 2. / 7, 2. / 9}), x.like(0) - f), f);
-  const Reg result = fma(e, x.like(kLn2High), fma(e, x.like(kLn2Low), small));
+  const Reg tail = polynomial(z, atanh_series(x.dtype == DType::F64 ? 10 : 4));
+  const Reg small = fma(s, fma(z, tail, x.like(0) - f), f);
+  const Reg result = binary ? fma(small, x.like(std::numbers::log2e), e)
+                            : fma(e, x.like(kLn2High), fma(e, x.like(kLn2Low), small));
   const Reg special = select(compare("oeq", x, x.like(0)), x.like(-kInfinity),
                              x.like(std::numeric_limits<double>::quiet_NaN()));
   return select(compare("ole", x, x.like(0)), special, select(below(x, kInfinity), result, x));
@@ -172,7 +211,7 @@ Reg mended(const Reg& fast, const Reg& holds, const std::function<Reg()>& genera
 // Beyond these magnitudes, Sleef overflows or underflows early.
 double sleef_limit(Op op) {
   if (op == Op::Sinh || op == Op::Cosh) return 88;
-  if (op == Op::Asinh || op == Op::Acosh || op == Op::Log1p) return 1e18;
+  if (op == Op::Asinh || op == Op::Acosh) return 1e18;
   return op == Op::Erfc ? 9 : kInfinity;
 }
 
@@ -200,23 +239,52 @@ Reg fmod(const Reg& x, const Reg& y) {
   return mended(fast, is_exact, [&] { return call_c_library(Op::Rem, {x, y}); });
 }
 
-// 2^(y log2 x) in float64, whose spare bits absorb the error that the product magnifies.
+// The argument is reduced in float64 to r, within a quarter turn of a zero of the function.
+Reg sine_or_cosine(Op op, const Reg& x) {
+  constexpr double kPiHigh = 0x1.921fb544p1, kPiLow = 0x1.0b4611a626331p-33, kLargest = 0x1p20;
+  const Reg wide = emit_cast(x, DType::F64), rounder = wide.like(Format(wide).rounder());
+  const Reg phase = wide.like(op == Op::Cos ? 0.5 : 0);
+  const Reg shifted = fma(wide, wide.like(std::numbers::inv_pi), phase) + rounder;
+  const Reg n = shifted - rounder - phase;
+  const Reg r = fma(n, n.like(-kPiLow), fma(n, n.like(-kPiHigh), wide));
+  // A minimax fit of sin(r) / r.
+  const Reg sine = emit_cast(r * polynomial(r * r, {1, -0.166666595504, 0.00833306624579,
+                                                    -0.000198096028838, 2.60578060267e-06}),
+                             x.dtype);
+  const Reg halves = emit_cast(Format(wide).bits_of(shifted), DType::I32);
+  const Format format(x);
+  const Reg fast = format.from_bits(
+      instruction("xor", format.bits_of(sine), instruction("shl", halves, halves.like(31))));
+  // The reduction loses the sign of a zero.
+  const Reg signed_zero = op == Op::Sin ? select(compare("oeq", x, x.like(0)), x, fast) : fast;
+  return mended(signed_zero, below(abs(x), kLargest), [&] { return call_library(op, {x}); });
+}
+
+// 2^(y log2 |x|) in float64, whose spare bits absorb the error that the product magnifies.
 Reg pow(const Reg& x, const Reg& y) {
-  const auto [exponent, fraction] = split_logarithm(x);
+  Writer& out = *x.writer;
+  const auto [exponent, fraction] = split_logarithm(abs(x));
   const Reg f = emit_cast(fraction, DType::F64), s = instruction("fdiv", f, f + f.like(2));
-  const Reg series = polynomial(s * s, {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11, 1. / 13});
+  const Reg series = fma(s * s, polynomial(s * s, atanh_series(6)), s.like(2));
   const Reg logarithm =
-      fma(s * f.like(2 * std::numbers::log2e), series, emit_cast(exponent, DType::F64));
+      fma(s * f.like(std::numbers::log2e), series, emit_cast(exponent, DType::F64));
   const Reg t = at_least(at_most(logarithm * emit_cast(y, DType::F64), 200), -200);
   const Reg shifted = t + t.like(0x1.8p52 + 1023);
   const Reg r = (t - (shifted - t.like(0x1.8p52 + 1023))) * t.like(std::numbers::ln2);
   const Reg bits = conversion("bitcast", shifted, DType::I64);
   const Reg scale = conversion("bitcast", instruction("shl", bits, bits.like(52)), DType::F64);
+  const Reg is_zero = compare("oeq", x, x.like(0));
   const Reg power =
-      polynomial(r, {1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320});
-  const Reg is_finite = instruction("and", below(x, kInfinity), below(abs(y), kInfinity));
-  return mended(emit_cast(power * scale, x.dtype),
-                instruction("and", compare("ogt", x, x.like(0)), is_finite),
+      select(is_zero, x.like(0), emit_cast(polynomial(r, exp_series(0, 8)) * scale, x.dtype));
+  const auto is_whole = [&](const Reg& z) {
+    return compare("oeq", out.intrinsic("trunc", {z}), z);
+  };
+  const Reg whole = is_whole(y), is_odd = select(is_whole(y * y.like(0.5)), whole.like(0), whole);
+  const Reg is_finite = instruction("and", below(abs(x), kInfinity), below(abs(y), kInfinity));
+  const Reg is_plain = select(is_zero, compare("ogt", y, y.like(0)),
+                              instruction("or", compare("ogt", x, x.like(0)), whole));
+  return mended(select(is_odd, out.intrinsic("copysign", {power, x}), power),
+                instruction("and", is_plain, is_finite),
                 [&] { return call_library(Op::Pow, {x, y}); });
 }
 
@@ -235,18 +303,19 @@ Reg emit_function(Op op, const std::vector<Reg>& args) {
     return x.writer->intrinsic(std::string(ir::name_of(op)), args);
   }
   if (op == Op::Rem) return fmod(x, args[1]);
-  if (x.dtype == DType::F64) return call_library(op, args);
   switch (op) {
-    case Op::Exp: return exp(x, split_exponential, -103.98, 89);
-    case Op::Exp2: return exp(x, split_power_of_two, -150.01, 129);
-    case Op::Log1p: return log1p(x);
-    case Op::Pow: return pow(x, args[1]);
+    case Op::Exp: return exp(x, split_exponential, std::numbers::ln2);
+    case Op::Exp2: return exp(x, split_power_of_two, 1);
     case Op::Expm1: return expm1(x);
     case Op::Tanh: return tanh(x);
     case Op::Log: return log(x);
-    case Op::Erf: return erf(x);
-    default: return call_library(op, args);
+    case Op::Log2: return log(x, true);
+    case Op::Log1p: return log1p(x);
+    default: break;
   }
+  if (x.dtype == DType::F64) return call_library(op, args);
+  if (op == Op::Sin || op == Op::Cos) return sine_or_cosine(op, x);
+  return op == Op::Pow ? pow(x, args[1]) : op == Op::Erf ? erf(x) : call_library(op, args);
 }
 
 void* find_function(const std::string& name) {

@@ -73,9 +73,38 @@ int64_t longest_vertical_row(const LoopNest& nest, int64_t tiles) {
   return std::ranges::count(nest.code, Op::Reduce, &Instruction::op) > 1 ? 24 : 12 / tiles;
 }
 
+// Returns a nest that copies the operand with its last two loops exchanged. `operand` then refers
+// to that copy.
+LoopNest transpose_operand(Access& operand, const NewStorage& new_storage) {
+  const int rank = operand.window.rank();
+  ir::Shape sizes = operand.window.sizes;
+  for (int loop = 0; loop < rank; ++loop) {
+    if (operand.window.strides[loop] == 0) sizes[loop] = 1;
+  }
+  ir::Axes order = ir::all_axes(rank);
+  std::swap(order[rank - 2], order[rank - 1]);
+  const ir::Window layout = ir::laid_out(sizes, order);
+  const int storage = new_storage(ir::numel(sizes) * ir::size_of(operand.dtype));
+  LoopNest copy{ir::permuted(layout, order).sizes,
+                {{operand.storage, operand.dtype, ir::permuted(operand.window, order)},
+                 {storage, operand.dtype, ir::permuted(layout, order)}},
+                {{Op::Buffer, operand.dtype, {}, 0}, {Op::Update, operand.dtype, {0}, 1}}};
+  operand = {storage, operand.dtype, {operand.window.sizes, layout.strides, 0}};
+  return copy;
+}
+
+void transpose_reused_operands(LoopNest& nest, const NewStorage& new_storage,
+                               std::vector<LoopNest>& before) {
+  for (const Instruction& inst : nest.code) {
+    if (!is_worth_transposing(nest, inst)) continue;
+    before.push_back(transpose_operand(nest.operands[inst.operand], new_storage));
+    before.back().records = nest.records;
+  }
+}
+
 // Gives each lane a row of its own, so that no reduction crosses the lanes, and what is computed
 // once for a row is vectorised too. Operands that lie along the rows go through transposed tiles.
-void make_vertical(LoopNest& nest) {
+void make_vertical(LoopNest& nest, const NewStorage& new_storage, std::vector<LoopNest>& before) {
   if (!nest.whole_rows || nest.vertical || !nest.outer_reductions.empty() ||
       !nest.index_axes.empty() || !nest.packed.empty())
     return;
@@ -85,13 +114,16 @@ void make_vertical(LoopNest& nest) {
   };
   if (!is_at_most(kLongestVerticalRow)) return;
   int64_t tiles = 0;
-  for (const Access& operand : nest.operands) {
+  for (const Instruction& inst : nest.code) {
+    if (inst.operand < 0 || inst.op == Op::Iota || is_worth_transposing(nest, inst)) continue;
+    const Access& operand = nest.operands[inst.operand];
     const ir::Shape& strides = operand.window.strides;
-    if (operand.storage == kNullStorage || strides.back() == 0 || strides.end()[-2] <= 1) continue;
+    if (strides.back() == 0 || strides.end()[-2] <= 1) continue;
     if (strides.back() != 1 || ir::size_of(operand.dtype) != 4) return;
     ++tiles;
   }
   if (!is_at_most(longest_vertical_row(nest, tiles))) return;
+  transpose_reused_operands(nest, new_storage, before);
   const auto exchange = [](ir::Shape& list) { std::swap(list.back(), list.end()[-2]); };
   exchange(nest.loops);
   for (Access& operand : nest.operands) {
@@ -111,26 +143,6 @@ bool picks_each_element(const LoopNest& nest) {
 void narrow_vectors(LoopNest& nest) {
   if (!nest.transposes && picks_each_element(nest) && nest.loops.back() <= kTinyRow) nest.lanes = 1;
   while (nest.lanes > kTinyRow && nest.loops.back() <= nest.lanes / 2) nest.lanes /= 2;
-}
-
-// Returns a nest that copies the operand with its last two loops exchanged. `operand` then refers
-// to that copy.
-LoopNest transpose_operand(Access& operand, const std::function<int(ir::Int)>& new_storage) {
-  const int rank = operand.window.rank();
-  ir::Shape sizes = operand.window.sizes;
-  for (int loop = 0; loop < rank; ++loop) {
-    if (operand.window.strides[loop] == 0) sizes[loop] = 1;
-  }
-  ir::Axes order = ir::all_axes(rank);
-  std::swap(order[rank - 2], order[rank - 1]);
-  const ir::Window layout = ir::laid_out(sizes, order);
-  const int storage = new_storage(ir::numel(sizes) * ir::size_of(operand.dtype));
-  LoopNest copy{ir::permuted(layout, order).sizes,
-                {{operand.storage, operand.dtype, ir::permuted(operand.window, order)},
-                 {storage, operand.dtype, ir::permuted(layout, order)}},
-                {{Op::Buffer, operand.dtype, {}, 0}, {Op::Update, operand.dtype, {0}, 1}}};
-  operand = {storage, operand.dtype, {operand.window.sizes, layout.strides, 0}};
-  return copy;
 }
 
 class Unroller {
@@ -222,20 +234,15 @@ class Unroller {
 
 }  // namespace
 
-std::vector<LoopNest> vectorize_short_rows(LoopNest nest,
-                                           const std::function<int(ir::Int)>& new_storage) {
+std::vector<LoopNest> vectorize_short_rows(LoopNest nest, const NewStorage& new_storage) {
   std::vector<LoopNest> nests;
   const bool is_short = has_short_rows(nest);
   if (is_short && can_unroll(nest)) {
-    for (const Instruction& inst : nest.code) {
-      if (!is_worth_transposing(nest, inst)) continue;
-      nests.push_back(transpose_operand(nest.operands[inst.operand], new_storage));
-      nests.back().records = nest.records;
-    }
+    transpose_reused_operands(nest, new_storage, nests);
     nest = Unroller(nest).run();
     store_complete_reductions(nest);
   }
-  make_vertical(nest);
+  make_vertical(nest, new_storage, nests);
   if (is_short && !nest.unrolled) narrow_vectors(nest);
   nests.push_back(std::move(nest));
   return nests;
