@@ -30,7 +30,7 @@ CASES = {
     "in place": in_place,
 }
 # Short rows across planes, many rows in blocks, and short rows that are transposed.
-SHAPES = [(1, 3, 11_003), (3, 21, 531), (5, 8, 1024), (1, 9001, 8), (2, 301, 77), (7001, 10, 1)]
+SHAPES = [(1, 3, 11_003), (3, 21, 531), (5, 8, 1024), (1, 9001, 8), (2, 901, 37), (7001, 10, 1)]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32])
@@ -49,6 +49,15 @@ def test_nans_and_infinities_stay_in_their_columns(shape):
     for function in torch.amax, torch.argmin, torch.sum, torch.log_softmax:
         got = function(x.to(DEVICE), 1).cpu()
         torch.testing.assert_close(got, function(x, 1), equal_nan=True)
+
+
+def test_the_gradient_of_a_slice_is_added_beside_a_reduction():
+    results = []
+    for device in DEVICE, "cpu":
+        x, bias = (whole(*s).to(device).requires_grad_() for s in [(9, 9001, 8), (8,)])
+        total = sum((row * (row + bias)).sum() for row in (x[i] for i in range(9)))
+        results.append(torch.autograd.grad(total, [x, bias]))
+    torch.testing.assert_close(*results, rtol=0, atol=0, check_device=False)
 
 
 @pytest.mark.parametrize(("shape", "loops"), [((4, 21, 900), "4x21x900"), ((9000, 10), "10x9000")])

@@ -44,7 +44,8 @@ class Emitter {
         emit_inner_loop();
       }
     };
-    spec_.vertical ? for_columns(out_.integer(0), {}, all_stages) : for_rows({}, all_stages);
+    spec_.vertical ? for_columns(out_.integer(0), {}, all_stages)
+                   : for_rows(out_.integer(0), {}, all_stages);
     return {
         out_.finish("define void @kernel(ptr noalias %operands, ptr noalias %strides, i64 %rows, "
                     "i64 %columns, ptr noalias %scratch) nounwind"),
@@ -92,12 +93,15 @@ class Emitter {
                        pointer + ", " + index.typed());
   }
 
-  std::vector<Reg> for_rows(std::vector<Reg> carried, const Body& body) {
-    carried = loop(out_.integer(0), rows_, out_.integer(1), std::move(carried),
+  void enter_row(const Reg& row) {
+    row_ = row;
+    for (Operand& operand : operands_) operand.row = offset(operand.base, row * operand.row_stride);
+  }
+
+  std::vector<Reg> for_rows(const Reg& first, std::vector<Reg> carried, const Body& body) {
+    carried = loop(first, rows_, out_.integer(1), std::move(carried),
                    [&](const Reg& row, std::span<Reg> values) {
-                     row_ = row;
-                     for (Operand& operand : operands_)
-                       operand.row = offset(operand.base, row * operand.row_stride);
+                     enter_row(row);
                      body(values);
                    });
     for (Operand& operand : operands_) operand.row = operand.base;
@@ -169,12 +173,8 @@ class Emitter {
         own[k] = active_.mask && !spec_.vertical ? select(active_.mask, sum, own[k]) : sum;
       }
     };
-    if (spec_.vertical) {
-      sums = for_rows(sums, body);
-    } else {
-      const Reg done = interleave_columns(reductions, sums, body);
-      sums = for_columns(done, sums, body);
-    }
+    const Reg done = interleave(reductions, sums, body);
+    sums = spec_.vertical ? for_rows(done, sums, body) : for_columns(done, sums, body);
     for (size_t k = 0; k < reductions.size(); ++k) {
       const Instruction& inst = spec_.code[reductions[k]];
       Reg sum = sums[k];
@@ -186,22 +186,26 @@ class Emitter {
     }
   }
 
-  // Runs `body` on several vectors at a time, where that pays. Returns how many columns it has
-  // done.
-  Reg interleave_columns(const std::vector<int>& reductions, std::vector<Reg>& sums,
-                         const Body& body) {
+  // Runs several rounds of the inner loop at a time, where that pays. Returns where it has stopped.
+  Reg interleave(const std::vector<int>& reductions, std::vector<Reg>& sums, const Body& body) {
+    if (lanes_ < vector_lanes() || (spec_.vertical && active_.mask)) return out_.integer(0);
+    const auto enter = [&](const Reg& at) { spec_.vertical ? enter_row(at) : enter_columns(at); };
+    const Reg& extent = spec_.vertical ? rows_ : columns_;
+    const int64_t unit = spec_.vertical ? 1 : lanes_;
     std::vector<Reg> all = sums;
-    enter_columns(columns_);
-    const auto lines = out_.count_straight_lines([&] { body(all); });
-    const int copies = lines && lanes_ == vector_lanes() ? copies_for(*lines, !sums.empty()) : 1;
+    const auto lines = out_.count_straight_lines([&] {
+      enter(extent);
+      body(all);
+    });
+    const int copies = lines ? copies_for(*lines, !sums.empty()) : 1;
     if (copies == 1) return out_.integer(0);
     all.clear();
     for (int copy = 0; copy < copies; ++copy) all.insert(all.end(), sums.begin(), sums.end());
-    const Reg step = out_.integer(int64_t{copies} * lanes_),
-              end = columns_ - instruction("urem", columns_, step);
-    all = loop(out_.integer(0), end, step, all, [&](const Reg& column, std::span<Reg> values) {
+    const Reg step = out_.integer(copies * unit);
+    Reg end = extent - instruction("urem", extent, step);
+    all = loop(out_.integer(0), end, step, all, [&](const Reg& first, std::span<Reg> values) {
       out_.interleave(copies, [&](int copy) {
-        enter_columns(column + out_.integer(int64_t{copy} * lanes_));
+        enter(first + out_.integer(copy * unit));
         body(values.subspan(copy * sums.size(), sums.size()));
       });
     });

@@ -169,16 +169,14 @@ Reg log1p(const Reg& x) {
 }
 
 Reg erf(const Reg& x) {
-  constexpr double kSaturated = 3.92;  // from here on, erf rounds to 1
-  const Reg t = abs(x), z = t * t;
+  constexpr double kSaturated = 4.1;  // erf rounds to 1 before this, and the fit exceeds 1 here
+  const Reg t = at_least(at_most(x, kSaturated), -kSaturated), z = t * t;
   // A rational minimax fit of erf(t) / t.
   const Reg p = polynomial(
       z, {1.12837915, 0.19040705, 0.052748805, 0.00376564328, 0.000284883543, 2.05008571e-06});
   const Reg q =
       polynomial(z, {1, 0.502076595, 0.114109357, 0.0149692691, 0.00116254232, 3.80917416e-05});
-  const Reg magnitude = select(compare("oge", t, x.like(kSaturated)), x.like(1),
-                               at_most(instruction("fdiv", t * p, q), 1));
-  return x.writer->intrinsic("copysign", {magnitude, x});
+  return at_least(at_most(instruction("fdiv", t * p, q), 1), -1);
 }
 
 // Calls a function that takes `width` lanes, once for each piece of the vector.

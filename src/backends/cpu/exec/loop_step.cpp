@@ -224,10 +224,10 @@ void LoopStep::walk(const int64_t* numbers, char** pointers, const int64_t* exte
 // A vertical kernel goes down all its rows for each vector, so it gets few enough to stay in cache.
 void LoopStep::run_in_blocks(const int64_t* numbers, char* const* pointers, int64_t rows,
                              int64_t columns, char* scratch) const {
-  constexpr int64_t kLeastRows = 4, kBlockElements = 512;
+  constexpr int64_t kBlockRows = 64;
   const int64_t* down = strides(numbers, rank_ - 2);
   std::array<char*, kMostOperands> own;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  for_blocks({0, rows}, std::max(kLeastRows, kBlockElements / columns), [&](Range block) {
+  for_blocks({0, rows}, kBlockRows, [&](Range block) {
     for (size_t i = 0; i < storages_.size(); ++i)
       own[i] = advanced(pointers[i], down[i] * block.begin);
     kernel_->function(own.data(), down, block.size(), columns, scratch);

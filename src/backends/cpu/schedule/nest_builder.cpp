@@ -273,23 +273,6 @@ LoopNest build_nest(const Group& group, BufferAssignment& assignment) {
   return NestBuilder(group, assignment).build();
 }
 
-void reduce_in_registers(LoopNest& nest) {
-  const auto runs_down_the_columns = [&](const LoopNest::OuterReduction& reduction) {
-    const Shape& strides = nest.operands[reduction.operands[0]].window.strides;
-    return strides.back() != 0 && strides.end()[-2] == 0;
-  };
-  if (nest.outer_reductions.empty() || nest.whole_rows || nest.transposes || nest.unrolled ||
-      !std::ranges::all_of(nest.outer_reductions, runs_down_the_columns))
-    return;
-  nest.vertical = true;
-  for (const Instruction& inst : nest.code) {
-    if (inst.op != Op::Update || inst.combine == ir::Combine::Assign) continue;
-    // The Cast before the Update becomes a Reduce, which widens too.
-    nest.code[inst.args[0]].op = Op::Reduce;
-    nest.code[inst.args[0]].combine = inst.combine;
-  }
-}
-
 std::optional<LoopNest> as_matrix_nest(LoopNest nest, const Access& matrix) {
   if (nest.whole_rows || nest.transposes || !nest.outer_reductions.empty() ||
       ir::numel(nest.loops) != ir::numel(matrix.window.sizes)) {

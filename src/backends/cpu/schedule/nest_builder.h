@@ -10,9 +10,6 @@ namespace tarry::cpu {
 // Marks the members as done.
 LoopNest build_nest(const Group& group, BufferAssignment& assignment);
 
-// Lets outer reductions down the columns combine a block of rows before they go to memory.
-void reduce_in_registers(LoopNest& nest);
-
 // Rewrites the nest as two loops over `matrix`, so that it can be an epilogue, if that is possible.
 std::optional<LoopNest> as_matrix_nest(LoopNest nest, const Access& matrix);
 

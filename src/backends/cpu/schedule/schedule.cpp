@@ -102,7 +102,6 @@ class Scheduler {
     }
     const auto new_storage = [&](ir::Int bytes) { return assignment_.new_scratch(bytes); };
     for (LoopNest& part : vectorize_short_rows(nest, new_storage)) {
-      reduce_in_registers(part);
       narrow_indices(part);
       add_to_batch(part);
     }

@@ -10,7 +10,7 @@ using ir::Op;
 // Each length gets a kernel of its own, so longer rows must come with more work.
 constexpr int64_t kTinyRow = kWidestSpacing, kLeastTinyRows = 64, kShortRow = 16,
                   kLeastElements = 1 << 16;
-constexpr int64_t kLeastRows = 16, kMostInstructions = 512;
+constexpr int64_t kLeastRows = 16, kMostInstructions = 512, kNarrowBlock = 63;
 // An operand is copied only if each of its elements is read this often.
 constexpr int64_t kLeastReuse = 16;
 
@@ -19,6 +19,11 @@ bool has_short_rows(const LoopNest& nest) {
   const ir::Int length = nest.loops.back(), elements = ir::numel(nest.loops);
   return max(min(kTinyRow - length, elements - kLeastTinyRows * length),
              min(kShortRow - length, elements - kLeastElements)) >= 0;
+}
+
+bool has_rows_within(const LoopNest& nest, int64_t length) {
+  return min(min(length - nest.loops.back(), nest.loops.end()[-2] - kLeastRows),
+             ir::numel(nest.loops) - kLeastElements) >= 0;
 }
 
 bool is_worth_transposing(const LoopNest& nest, const Instruction& inst) {
@@ -47,6 +52,10 @@ bool can_unroll(const LoopNest& nest) {
          std::ranges::all_of(nest.code, is_near);
 }
 
+Instruction& update_of(LoopNest& nest, const LoopNest::OuterReduction& reduction) {
+  return *std::ranges::find(nest.code, reduction.operands[0], &Instruction::operand);
+}
+
 // Unrolling may leave outer reductions that are complete after each of the new rows.
 void store_complete_reductions(LoopNest& nest) {
   const auto is_complete = [&](const LoopNest::OuterReduction& reduction) {
@@ -57,8 +66,7 @@ void store_complete_reductions(LoopNest& nest) {
   if (nest.outer_reductions.empty() || !std::ranges::all_of(nest.outer_reductions, is_complete))
     return;
   for (const LoopNest::OuterReduction& reduction : std::exchange(nest.outer_reductions, {})) {
-    Instruction& store =
-        *std::ranges::find(nest.code, reduction.operands[0], &Instruction::operand);
+    Instruction& store = update_of(nest, reduction);
     Access& operand = nest.operands[store.operand];
     store.combine = ir::Combine::Assign;
     store.dtype = nest.code[store.args[0]].dtype = operand.dtype = reduction.result.dtype;
@@ -108,11 +116,7 @@ void make_vertical(LoopNest& nest, const NewStorage& new_storage, std::vector<Lo
   if (!nest.whole_rows || nest.vertical || !nest.outer_reductions.empty() ||
       !nest.index_axes.empty() || !nest.packed.empty())
     return;
-  const auto is_at_most = [&](int64_t length) {
-    return min(min(length - nest.loops.back(), nest.loops.end()[-2] - kLeastRows),
-               ir::numel(nest.loops) - kLeastElements) >= 0;
-  };
-  if (!is_at_most(kLongestVerticalRow)) return;
+  if (!has_rows_within(nest, kLongestVerticalRow)) return;
   int64_t tiles = 0;
   for (const Instruction& inst : nest.code) {
     if (inst.operand < 0 || inst.op == Op::Iota || is_worth_transposing(nest, inst)) continue;
@@ -122,7 +126,7 @@ void make_vertical(LoopNest& nest, const NewStorage& new_storage, std::vector<Lo
     if (strides.back() != 1 || ir::size_of(operand.dtype) != 4) return;
     ++tiles;
   }
-  if (!is_at_most(longest_vertical_row(nest, tiles))) return;
+  if (!has_rows_within(nest, longest_vertical_row(nest, tiles))) return;
   transpose_reused_operands(nest, new_storage, before);
   const auto exchange = [](ir::Shape& list) { std::swap(list.back(), list.end()[-2]); };
   exchange(nest.loops);
@@ -138,6 +142,25 @@ bool picks_each_element(const LoopNest& nest) {
   return std::ranges::any_of(nest.code, [&](const Instruction& inst) {
     return inst.op == Op::Gather && nest.operands[inst.operand].window.strides.back() == 0;
   });
+}
+
+// Each row would wait for the last one's partial results to come back from memory. So a vertical
+// kernel combines a block of rows first.
+void reduce_in_registers(LoopNest& nest) {
+  const auto runs_down_the_columns = [&](const LoopNest::OuterReduction& reduction) {
+    const ir::Shape& strides = nest.operands[reduction.operands[0]].window.strides;
+    return strides.back() != 0 && strides.end()[-2] == 0;
+  };
+  if (nest.outer_reductions.empty() || nest.whole_rows || nest.transposes || nest.unrolled ||
+      !std::ranges::all_of(nest.outer_reductions, runs_down_the_columns) ||
+      !has_rows_within(nest, kNarrowBlock))
+    return;
+  nest.vertical = true;
+  for (const LoopNest::OuterReduction& reduction : nest.outer_reductions) {
+    // The Cast before the Update becomes a Reduce, which widens too.
+    Instruction& term = nest.code[update_of(nest, reduction).args[0]];
+    term.op = Op::Reduce, term.combine = reduction.combine;
+  }
 }
 
 void narrow_vectors(LoopNest& nest) {
@@ -243,6 +266,7 @@ std::vector<LoopNest> vectorize_short_rows(LoopNest nest, const NewStorage& new_
     store_complete_reductions(nest);
   }
   make_vertical(nest, new_storage, nests);
+  reduce_in_registers(nest);
   if (is_short && !nest.unrolled) narrow_vectors(nest);
   nests.push_back(std::move(nest));
   return nests;
