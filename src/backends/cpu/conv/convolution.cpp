@@ -6,6 +6,7 @@
 #include "backends/cpu/exec/packed_weights.h"
 #include "backends/cpu/exec/partials.h"
 #include "backends/cpu/gemm/paired.h"
+#include "backends/cpu/machine/topology.h"
 
 namespace tarry::cpu {
 namespace {
@@ -42,6 +43,15 @@ void multiply_groups(const Context& context, const Patches& patches, const Gemm&
   });
 }
 
+// Views the patches as pairs if the GEMM's B is paired and they allow it.
+void take_as_a(Patches& patches, Gemm& gemm) {
+  gemm.in_pairs = gemm.b.paired;
+  const bool as_pairs = gemm.in_pairs && is_stored_in_pairs(patches);
+  if (as_pairs) patches = in_pairs(patches);
+  gemm.a = patches.matrix();
+  gemm.a.paired = as_pairs;
+}
+
 class DenseStep : public ConvolutionStep {
  public:
   explicit DenseStep(const LibraryCall& call)
@@ -72,11 +82,8 @@ class DenseStep : public ConvolutionStep {
       if (gemm.rows > 0) multiply_groups(context, given, gemm, groups);
       return gemm.depth;
     }
-    gemm.in_pairs = gemm.b.paired;
-    const bool as_pairs = gemm.in_pairs && is_stored_in_pairs(given);
-    const Patches patches = as_pairs ? in_pairs(given) : given;
-    gemm.a = patches.matrix();
-    gemm.a.paired = as_pairs;
+    Patches patches = given;
+    take_as_a(patches, gemm);
     if (gemm.rows > 0)
       multiply_all(1, [&](int64_t) { return gemm; }, context.threads, context.scratch);
     return gemm.in_pairs ? gemm.depth / 2 : gemm.depth;
@@ -148,6 +155,33 @@ class Forward : public DenseStep {
     const ConvShape g = shape(context.numbers);
     convolve(context, g.patches(input_.view(context)),
              {weight_.view(context), 0, g.all_taps(), g.groups}, output_.view(context).floats());
+  }
+
+  // Each band of lines reads all of the weight, so that must stay in the cache too.
+  bool runs_by_lines(const int64_t* numbers) const override {
+    const ConvShape g = shape(numbers);
+    return g.groups == 1 && !winograd::is_faster(g) && 4 * g.weights() <= topology().l2_bytes / 8;
+  }
+
+  Lines by_lines(const Context& shared) const override {
+    const ConvShape g = shape(shared.numbers);
+    const Matrix weight = packed(shared, {weight_.view(shared), 0, g.all_taps(), 1},
+                                 multiplies_in_pairs(input_.view(shared).dtype));
+    return [=, this, workspace = shared.scratch](const Context& context, Range lines, int thread) {
+      Patches patches = g.patches(input_.view(context));
+      Gemm gemm{{},
+                weight,
+                output_.view(context).floats(),
+                g.out_channels,
+                g.out_pixels(),
+                g.out_channels,
+                g.patch(),
+                false,
+                epilogue(context)};
+      take_as_a(patches, gemm);
+      multiply_part(gemm, {lines.begin * g.out_width, lines.end * g.out_width}, {0, g.out_channels},
+                    workspace + thread * workspace_bytes());
+    };
   }
 };
 

@@ -76,7 +76,9 @@ ConvolutionStep::ConvolutionStep(const LibraryCall& call)
       output_(with_depth(op_ == ir::kConv ? call.results[0] : call.inputs[0], 1, call.numbers)),
       weight_(with_depth(op_ == ir::kConvWeightGrad ? call.results[0] : call.inputs[1], 2,
                          call.numbers)),
-      has_depth_(call.node.shape.size() == 5) {
+      has_depth_(call.node.shape.size() == 5),
+      first_input_(call.inputs[0]),
+      result_(call.results[0]) {
   const auto& conv = call.node.as<ir::ConvAttrs>();
   stride_ = add_with_depth(conv.stride, 1, call.numbers);
   padding_ = add_with_depth(conv.padding, 0, call.numbers);
@@ -104,6 +106,13 @@ std::string ConvolutionStep::describe(const int64_t* numbers) const {
   };
   return std::string(ir::name_of(op_)) + sizes_of(input_, 1) + sizes_of(weight_, 2) +
          sizes_of(output_, 1) + describe_epilogue(numbers);
+}
+
+bool ConvolutionStep::takes_result_of(const ConvolutionStep& other) const {
+  const Access &given = other.result_, &taken = first_input_;
+  return op_ == ir::kConv && other.op_ == ir::kConv && !has_depth_ &&
+         taken.storage == given.storage && taken.dtype == given.dtype && taken.window.offset == 0 &&
+         given.window.offset == 0 && taken.window.sizes == given.window.sizes;
 }
 
 ConvShape ConvolutionStep::shape(const int64_t* numbers) const {

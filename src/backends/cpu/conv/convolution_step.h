@@ -19,6 +19,7 @@ struct ConvShape {
   int64_t taps() const { return kernel_depth * kernel_height * kernel_width; }
   int64_t patch() const { return taps() * in_channels / groups; }
   int64_t weights() const { return out_channels * patch(); }
+  int64_t reach_y() const { return (kernel_height - 1) * dilation_y + 1; }
   int64_t phase_count() const { return stride_z * stride_y * stride_x; }
   int64_t out_pixels() const { return batch * out_depth * out_height * out_width; }
   std::vector<int64_t> all_taps() const {
@@ -51,16 +52,25 @@ class ConvolutionStep : public GemmStep {
   explicit ConvolutionStep(const LibraryCall& call);
   int64_t work(const int64_t* numbers) const override;
   std::string describe(const int64_t* numbers) const override;
-
- protected:
   ConvShape shape(const int64_t* numbers) const;
 
+  // The rest is for chains of convolutions.
+  virtual bool is_depthwise() const { return false; }
+  bool takes_result_of(const ConvolutionStep& other) const;
+  virtual bool runs_by_lines(const int64_t* /*numbers*/) const { return false; }
+  // Computes some lines of the result, counted through the batch, on the calling thread.
+  using Lines = std::function<void(const Context& context, Range lines, int thread)>;
+  // Prepares the weight in the context's scratch memory.
+  virtual Lines by_lines(const Context& /*context*/) const { return nullptr; }
+
+ protected:
   ir::Op op_;
   Array input_, output_, weight_;  // or their gradients; one of the three is the result
 
  private:
   int stride_, padding_, dilation_;  // where each triple stands among the numbers
   bool has_depth_;
+  Access first_input_, result_;
 };
 
 // Returns null unless the groups are narrow enough, and the images float32.

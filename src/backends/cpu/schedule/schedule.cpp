@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/conv/chain.h"
 #include "backends/cpu/exec/batch_step.h"
 #include "backends/cpu/gemm/gemm_step.h"
 #include "backends/cpu/schedule/fold_casts.h"
@@ -34,6 +35,7 @@ class Scheduler {
       if (assignment_.uses.root[id] == id) schedule(id);
     }
     find_private_results();
+    chain_convolutions(plan_);
     return std::move(plan_);
   }
 
