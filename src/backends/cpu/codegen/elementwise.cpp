@@ -30,7 +30,7 @@ Reg less(const Reg& a, const Reg& b, const std::string& relation = "lt") {
 }
 
 Reg pick_if_less(const Reg& x, const Reg& y, const Reg& a, const Reg& b) {
-  const Reg picked = select(less(x, y), a, b);
+  Reg picked = select(less(x, y), a, b);
   if (!ir::is_float(a.dtype)) return picked;
   // That is `b` if either is NaN. Setting all bits makes a NaN too, and is cheaper than a choice.
   const DType word = a.dtype == DType::F64 ? DType::I64 : DType::I32;
