@@ -9,6 +9,11 @@ namespace {
 
 // Eager has no library kernel for integers either.
 Value batched_product(X left, X right) {
+  // A batch of outer products fuses as a plain product. Adding zero gives a sum's sign of zero.
+  if (is_float(left.dtype) && left.size(2) == 1 && left.size(0) != 1) {
+    require(left.size(0) == right.size(0) && right.size(1) == 1);
+    return widen(left) * widen(right) + 0;
+  }
   if (!is_integer(left.dtype)) return matmul(left, right);
   require(left.size(0) == right.size(0) && left.size(2) == right.size(1));
   return squeeze(sum(unsqueeze(left, 3) * unsqueeze(right, 1), {2}), 2);

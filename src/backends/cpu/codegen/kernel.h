@@ -44,7 +44,7 @@ struct KernelSpec {
   int lanes = vector_lanes();
   // Of the bytes from an operand's address to the elements that a vector of indices picks.
   ir::DType offset_type = ir::DType::I64;
-  // A Reduce combines down the columns instead, so the loop over the rows is the inner one.
+  // The loop over the rows is the inner one, and a Reduce combines down the columns instead.
   bool vertical = false;
 };
 

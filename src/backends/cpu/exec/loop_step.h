@@ -29,7 +29,7 @@ struct LoopNest {
   std::vector<int> records = {};
   int lanes = vector_lanes();
   bool whole_rows = false;  // it reduces along rows, so they cannot be divided
-  bool vertical = false;    // see KernelSpec; with `whole_rows`, the columns cannot be divided
+  bool vertical = false;    // see KernelSpec; `whole_rows` then keeps each column whole
   bool transposes = false;  // some operand is contiguous from row to row instead
   bool unrolled = false;    // see schedule/short_rows.h; its small innermost strides are constants
   std::vector<int> packed = {};  // those of its operands that are packed: see KernelOperand

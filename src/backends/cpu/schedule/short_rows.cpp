@@ -21,8 +21,8 @@ bool has_short_rows(const LoopNest& nest) {
              min(kShortRow - length, elements - kLeastElements)) >= 0;
 }
 
-bool has_rows_within(const LoopNest& nest, int64_t length) {
-  return min(min(length - nest.loops.back(), nest.loops.end()[-2] - kLeastRows),
+bool has_rows_within(const LoopNest& nest, int64_t length, int64_t rows = kLeastRows) {
+  return min(min(length - nest.loops.back(), nest.loops.end()[-2] - rows),
              ir::numel(nest.loops) - kLeastElements) >= 0;
 }
 
@@ -163,6 +163,18 @@ void reduce_in_registers(LoopNest& nest) {
   }
 }
 
+// Padding, pooling and resampling pick the same positions in each row. With the rows as the inner
+// loop, those are worked out once for a block of them.
+void gather_down_the_columns(LoopNest& nest) {
+  const auto scatters = [](const Instruction& inst) {
+    return inst.op == Op::Update && inst.args.size() > 1;
+  };
+  if (nest.outer_reductions.empty() && !nest.whole_rows && !nest.transposes &&
+      picks_each_element(nest) && std::ranges::none_of(nest.code, scatters) &&
+      has_rows_within(nest, kNarrowBlock, 4))
+    nest.vertical = true;
+}
+
 void narrow_vectors(LoopNest& nest) {
   if (!nest.transposes && picks_each_element(nest) && nest.loops.back() <= kTinyRow) nest.lanes = 1;
   while (nest.lanes > kTinyRow && nest.loops.back() <= nest.lanes / 2) nest.lanes /= 2;
@@ -267,6 +279,7 @@ std::vector<LoopNest> vectorize_short_rows(LoopNest nest, const NewStorage& new_
   }
   make_vertical(nest, new_storage, nests);
   reduce_in_registers(nest);
+  gather_down_the_columns(nest);
   if (is_short && !nest.unrolled) narrow_vectors(nest);
   nests.push_back(std::move(nest));
   return nests;
