@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/conv/convolution_step.h"
 #include "backends/cpu/machine/topology.h"
@@ -69,8 +70,9 @@ class ChainStep : public Step {
       lines = links[i].window_lines = window_for(links[i].shape, lines);
     const ConvShape& last = links.back().shape;
     const int64_t lines = last.batch * last.out_height;
-    const int64_t tasks =
-        context.threads * (shares_few_lines(context.numbers, 2 * context.threads) ? 2 : 1);
+    // More tasks than threads let the others take over from a thread that is delayed.
+    int64_t tasks = context.threads;
+    if (tasks > 1 && shares_few_lines(context.numbers, 2 * tasks)) tasks *= 2;
     parallel_for(tasks, context.threads, [&](int64_t task, int thread) {
       run_lines(context, links, share_of(lines, tasks, task), band, thread);
     });
@@ -107,26 +109,25 @@ class ChainStep : public Step {
     }
     if (!shares_few_lines(numbers, threads)) return 0;
     const int64_t cache = topology().l2_bytes;
-    // This is 0 unless each window is a small part of a thread's share of its image.
-    const auto bytes_of_windows = [&](int64_t lines) {
-      int64_t bytes = 0;
-      for (size_t i = links_.size() - 1; i > 0; --i) {
-        const ConvShape g = link(i).shape(numbers);
-        lines = window_for(g, lines);
-        if (2 * lines * threads > g.batch * g.height) return int64_t{0};
-        bytes += lines * line_bytes(g);
-      }
-      return bytes;
-    };
-    const ConvShape second = link(1).shape(numbers);
-    if (second.batch * second.height * line_bytes(second) < threads * cache / 2 ||
-        bytes_of_windows(1) == 0)
-      return 0;
-    int64_t band = 1;
-    for (int64_t more = 0; band < link(links_.size() - 1).shape(numbers).out_height &&
-                           (more = bytes_of_windows(band + 1)) > 0 && more <= cache / 2;)
+    const ConvShape second = link(1).shape(numbers), last = link(links_.size() - 1).shape(numbers);
+    if (second.batch * second.height * line_bytes(second) < threads * cache / 2) return 0;
+    // One line at a time may exceed the cache, and still saves the way to memory.
+    int64_t band = 0;
+    while (band < last.out_height &&
+           windows_fit(numbers, band + 1, threads, band == 0 ? INT64_MAX : cache / 2))
       ++band;
     return band;
+  }
+
+  // Each window must also be a small part of a thread's share of its image.
+  bool windows_fit(const int64_t* numbers, int64_t lines, int threads, int64_t bytes) const {
+    for (size_t i = links_.size() - 1; i > 0; --i) {
+      const ConvShape g = link(i).shape(numbers);
+      lines = window_for(g, lines);
+      bytes -= lines * line_bytes(g);
+      if (bytes < 0 || 2 * lines * threads > g.batch * g.height) return false;
+    }
+    return true;
   }
 
   // The links see the whole of each image, at an address that puts the lines they need in a window.

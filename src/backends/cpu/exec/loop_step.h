@@ -1,6 +1,7 @@
 // Runs a generated kernel over a nest of loops, on as many threads as its work justifies.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "backends/cpu/codegen/kernel_cache.h"
@@ -19,6 +20,16 @@ struct LoopNest {
     Access result;
     ir::Int count;
   };
+
+  Instruction& update_of(const OuterReduction& reduction) {
+    return *std::ranges::find(code, reduction.operands[0], &Instruction::operand);
+  }
+  // Whether it gathers single elements, and not whole rows.
+  bool picks_each_element() const {
+    return std::ranges::any_of(code, [&](const Instruction& inst) {
+      return inst.op == ir::Op::Gather && operands[inst.operand].window.strides.back() == 0;
+    });
+  }
 
   ir::Shape loops;               // outermost first; the last two are the kernel's rows and columns
   std::vector<Access> operands;  // each with a stride for every loop
