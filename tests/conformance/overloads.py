@@ -98,6 +98,10 @@ def _choices(overload, argument, dtype):
         return [tensor(shape=(1, SHAPE[1]))]
     if "_weight_norm" in overload.name() and kind == "Tensor":
         return [tensor()]
+    if "linalg_cross" in overload.name() and kind == "Tensor":
+        return [tensor(shape=(SHAPE[0], 3))]
+    if "im2col" in overload.name():
+        return [tensor(shape=(2, *SHAPE)) if kind == "Tensor" else [2, 1]]
     if name == "boundaries":
         return [tensor(shape=SHAPE[:1])]
     if name == "group_size":
